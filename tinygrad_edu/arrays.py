@@ -1,0 +1,64 @@
+"""Plain NumPy arrays: making them from users' data, and computing on them without noise."""
+
+from __future__ import annotations
+
+import contextvars
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+# `QUIET.copy().run(f, x)` is `with np.errstate(all="ignore"): f(x)` at a tenth of the cost. An inf or NaN on
+# the way is often harmless, as in 1 / (1 + exp(800)); one that reaches a loss or a gradient gets our warning.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
+    """A private copy of ``data``. Without a dtype, float32 stays and all other numbers become float64."""
+    if type(data) is not np.ndarray:
+        _refuse_to_cut_graph(data)
+    array = np.asarray(data)
+    if array.dtype.kind not in "biuf":
+        _require_numbers(array)
+    if dtype is None:
+        dtype = array.dtype if array.dtype in FLOATS else np.float64
+    return array.astype(dtype)
+
+
+def _refuse_to_cut_graph(data: Any) -> None:
+    if isinstance(data, (list, tuple)):
+        if not set(map(type, data)) <= {float, int, bool}:
+            for item in data:
+                _refuse_to_cut_graph(item)
+    elif getattr(data, "requires_grad", False) is True:
+        raise TypeError(
+            "Copying a Tensor that needs gradients, or a list that holds one, would cut it from its graph. "
+            "Join Tensors with tg.stack([...]), or take only the values with .detach()."
+        )
+    elif hasattr(data, "fill_value") and np.ma.is_masked(data):
+        raise TypeError("A masked array would lose its mask. Pass array.filled(value) or array.compressed().")
+
+
+def _require_numbers(array: Array) -> None:
+    from numbers import Real
+
+    for index, item in np.ndenumerate(array):
+        if not isinstance(item, (Real, np.bool_)):
+            shown = item.item() if isinstance(item, np.generic) else item
+            at = f" at position {list(index)}" if index else ""
+            raise TypeError(
+                f"Expected real numbers, but found {shown!r}{at}. Fill in missing values, and turn text "
+                "labels into numbers, for example with np.unique(labels, return_inverse=True)."
+            )
+
+
+def is_finite(array: Array) -> bool:
+    """Whether no entry is inf or NaN."""
+    flat = array.ravel("K")
+    # A dot product is the fastest pass over an array. It can overflow, so only its "yes" is trusted.
+    return math.isfinite(flat.dot(flat)) or bool(np.isfinite(flat).all())

@@ -1,0 +1,167 @@
+"""Ops that work entry by entry. NumPy broadcasts their inputs, and the reverse pass undoes that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import source
+from ..op import Op, Operand, operand
+
+
+def _pairwise(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    """``ufunc``, with a warning for the one broadcast that is nearly always a mistake."""
+
+    def forward(a: Any, b: Any) -> Any:
+        out = ufunc(a, b)
+        if out.ndim == 2 and (m := len(out)) == out.shape[1] > 1 and {np.shape(a), np.shape(b)} == {(m,), (m, 1)}:
+            source.warn(
+                f"Shapes {a.shape} and {b.shape} broadcast to {out.shape}: every entry meets every other. "
+                f"To pair them sample by sample, give both one shape with .reshape(-1, 1). "
+                f"If you do want all pairs, give the flat one the shape (1, {m})."
+            )
+        return out
+
+    return forward
+
+
+# Arithmetic
+
+add = Op(
+    "add",
+    forward=_pairwise(np.add),
+    vjps=[lambda g, out, a, b: g, lambda g, out, a, b: g],
+    notation="{0} + {1}",
+)
+subtract = Op(
+    "subtract",
+    forward=_pairwise(np.subtract),
+    vjps=[lambda g, out, a, b: g, lambda g, out, a, b: -g],
+    notation="{0} - {1}",
+)
+multiply = Op(
+    "multiply",
+    forward=_pairwise(np.multiply),
+    vjps=[lambda g, out, a, b: g * b, lambda g, out, a, b: g * a],
+    notation=r"{0} \odot {1}",
+)
+divide = Op(
+    "divide",
+    forward=_pairwise(np.divide),
+    vjps=[lambda g, out, a, b: g / b, lambda g, out, a, b: -g * out / b],
+    notation=r"\frac{{{0}}}{{{1}}}",
+)
+negative = Op("negative", forward=np.negative, vjps=[lambda g, out, x: -g], notation="-{0}")
+
+
+def _power_base(g: Any, out: Any, a: Any, b: Any) -> Any:
+    # b aᵇ⁻¹, kept clear of 0 · 0⁻¹: the slope of a⁰ is 0 everywhere.
+    if isinstance(b, (int, float)):
+        return g * (2 * a if b == 2 else b * a ** (b - 1 if b else 0))
+    return g * b * a ** (b - 1 + ((a == 0) & (b == 0)))
+
+
+power = Op(
+    "power",
+    forward=lambda a, b: a**b,
+    vjps=[_power_base, lambda g, out, a, b: g * out * np.log(a + (a == 0))],  # 0ᵇ is flat in b
+    notation="{{{0}}}^{{{1}}}",
+)
+
+# Functions of one value
+
+exp = Op("exp", forward=np.exp, vjps=[lambda g, out, x: g * out], notation=r"\exp({0})")
+expm1 = Op("expm1", forward=np.expm1, vjps=[lambda g, out, x: g * np.exp(x)])
+log = Op("log", forward=np.log, vjps=[lambda g, out, x: g / x], notation=r"\ln({0})")
+log1p = Op("log1p", forward=np.log1p, vjps=[lambda g, out, x: g / (1 + x)])
+sqrt = Op("sqrt", forward=np.sqrt, vjps=[lambda g, out, x: g / (2 * out)], notation=r"\sqrt{{{0}}}")
+sin = Op("sin", forward=np.sin, vjps=[lambda g, out, x: g * np.cos(x)], notation=r"\sin({0})")
+cos = Op("cos", forward=np.cos, vjps=[lambda g, out, x: -g * np.sin(x)], notation=r"\cos({0})")
+abs = Op("abs", forward=np.abs, vjps=[lambda g, out, x: g * np.sign(x)], notation="|{0}|")
+
+# Activations
+
+sigmoid = Op(
+    "sigmoid",
+    forward=lambda z: np.reciprocal(1 + np.exp(-z)),  # where exp overflows to inf, this is the right 0
+    vjps=[lambda g, out, z: g * out * (1 - out)],
+    notation=r"\sigma({0})",
+    squashes=True,
+)
+tanh = Op("tanh", forward=np.tanh, vjps=[lambda g, out, z: g * (1 - out**2)], notation=r"\tanh({0})")
+relu = Op("relu", forward=lambda z: np.maximum(z, 0), vjps=[lambda g, out, z: g * (z > 0)])
+softplus = Op(
+    "softplus",
+    forward=lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))),
+    vjps=[lambda g, out, z: g * sigmoid(z)],
+)
+_leaky_relu = Op(
+    "leaky_relu",
+    forward=lambda z, slope: np.where(z > 0, z, slope * z),
+    vjps=[lambda g, out, z, slope: np.where(z > 0, g, slope * g)],
+)
+_heaviside = Op("heaviside", forward=lambda z, at_zero: np.heaviside(z, at_zero), vjps=[lambda g, *_, **__: 0 * g])
+sign = Op("sign", forward=np.sign, vjps=[lambda g, out, z: 0 * g])
+
+
+def leaky_relu(z: Any, negative_slope: float = 0.01) -> Any:
+    """``z`` where it is positive, and ``negative_slope * z`` elsewhere."""
+    return _leaky_relu(z, slope=float(negative_slope))
+
+
+def heaviside(z: Any, at_zero: float = 1.0) -> Any:
+    """The step: 0 below zero, 1 from zero up. Its slope is 0, so no gradient passes through it."""
+    return _heaviside(z, at_zero=float(at_zero))
+
+
+# Choices
+
+where = Op(
+    "where",
+    forward=np.where,
+    vjps=[
+        lambda g, out, mask, a, b: np.zeros_like(g),
+        lambda g, out, mask, a, b: np.where(mask, g, 0),
+        lambda g, out, mask, a, b: np.where(mask, 0, g),
+    ],
+)
+
+
+def _if_chosen(g: Any, out: Any, mine: Any, other: Any) -> Any:
+    """The gradient goes to the input that was chosen, and a tie shares it equally."""
+    return np.where(mine == other, g / 2, g) * (mine == out)
+
+
+_CHOICE_RULES = [_if_chosen, lambda g, out, a, b: _if_chosen(g, out, b, a)]
+_maximum = Op("maximum", forward=_pairwise(np.maximum), vjps=_CHOICE_RULES, notation=r"\max({0}, {1})")
+minimum = Op("minimum", forward=_pairwise(np.minimum), vjps=_CHOICE_RULES, notation=r"\min({0}, {1})")
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """The larger of each pair. Against a constant zero this is ``relu``, whose slope at the tie is 0."""
+    for z, floor in ((a, b), (b, a)):
+        if not isinstance(floor, Operand) and np.shape(floor) in ((), np.shape(z)) and not np.any(operand(floor)):
+            return relu(z)
+    return _maximum(a, b)
+
+
+def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    """``x``, held between ``min`` and ``max``. Either may be ``None``."""
+    x = operand(x) if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
+
+
+# Comparisons and logic: their boolean results are constants.
+
+less = Op("less", _pairwise(np.less), None, "{0} < {1}")
+less_equal = Op("less_equal", _pairwise(np.less_equal), None, r"{0} \le {1}")
+greater = Op("greater", _pairwise(np.greater), None, "{0} > {1}")
+greater_equal = Op("greater_equal", _pairwise(np.greater_equal), None, r"{0} \ge {1}")
+equal = Op("equal", _pairwise(np.equal), None, "{0} = {1}")
+not_equal = Op("not_equal", _pairwise(np.not_equal), None, r"{0} \ne {1}")
+logical_and = Op("logical_and", _pairwise(np.logical_and), None, r"{0} \land {1}")
+logical_or = Op("logical_or", _pairwise(np.logical_or), None, r"{0} \lor {1}")
+logical_xor = Op("logical_xor", _pairwise(np.logical_xor), None, r"{0} \oplus {1}")
+logical_not = Op("logical_not", np.logical_not, None, r"\lnot {0}")

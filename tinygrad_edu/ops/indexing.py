@@ -1,0 +1,85 @@
+"""Reading and writing entries by any index that NumPy takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..op import Op, Operand
+from .shapes import positions
+
+Index = tuple[Any, ...]
+
+
+def as_index(index: Any, shape: tuple[int, ...]) -> Index:
+    """A private copy of ``index``, as a tuple, with its lists and Tensors as arrays."""
+    return tuple([_index_part(part, shape) for part in (index if isinstance(index, tuple) else (index,))])
+
+
+def _index_part(part: Any, shape: tuple[int, ...]) -> Any:
+    if part is None or part is ... or isinstance(part, (int, slice, np.integer)):
+        return part
+    array = np.array(part)
+    if array.dtype.kind != "f" or not (isinstance(part, Operand) or array.size == 0):
+        return array
+    # Tensor([0, 2]) holds floats. Whole ones are positions, unless they could as well be a mask.
+    if np.any(array != np.round(array)):
+        raise IndexError(f"An index must hold whole numbers, but this one holds {array}.")
+    if array.size and array.ndim and len(array) in shape and np.isin(array, (0, 1)).all():
+        raise IndexError(
+            "This Tensor of zeros and ones could be positions or a mask. "
+            "Say which with .astype(int) or .astype(bool)."
+        )
+    return array.astype(np.intp)
+
+
+def _may_repeat(index: Index) -> bool:
+    return any(isinstance(part, np.ndarray) and part.dtype != bool for part in index)
+
+
+def _scatter(*pieces: Array, indices: tuple[Index, ...], shape: tuple[int, ...]) -> Array:
+    total = np.zeros(shape, np.result_type(pieces[0]))
+    for piece, index in zip(pieces, indices):
+        if _may_repeat(index):
+            np.add.at(total, index, piece)  # `+=` would count a repeated position once
+        else:
+            total[index] += piece
+    return total
+
+
+# Reading and scattering are each other's rule.
+getitem = Op(
+    "getitem",
+    forward=lambda x, index: x[index],
+    vjps=[lambda g, out, x, index: scatter(g, indices=(index,), shape=x.shape)],
+    moves=True,
+)
+scatter: Op = Op(
+    "scatter",
+    forward=_scatter,
+    vjps=[lambda g, out, pieces, i, indices, shape: g[indices[i]]],
+    variadic=True,
+)
+
+
+def _assigned(x: Array, value: Any, index: Index) -> Array:
+    out = np.array(x)
+    out[index] = value
+    return out
+
+
+def _assigned_value_rule(g: Any, out: Any, x: Any, value: Any, index: Index) -> Any:
+    g = g[index]
+    if _may_repeat(index):  # of several writes to one position, only the last shows
+        writes = positions(g)
+        g = np.where(_assigned(np.zeros(x.shape, np.intp), writes, index)[index] == writes, g, 0)
+    return g[(None,) * (value.ndim - g.ndim)] if value.ndim > g.ndim else g
+
+
+setitem: Op = Op(
+    "setitem",
+    forward=_assigned,
+    vjps=[lambda g, out, x, value, index: setitem(g, 0, index=index), _assigned_value_rule],
+)

@@ -1,0 +1,123 @@
+"""Sums of products: matrix products, a linear layer, and einsum."""
+
+from __future__ import annotations
+
+import functools
+import string
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..op import Op, operand
+
+
+def _matmul_forward(a: Array, b: Array) -> Array:
+    try:
+        return a @ b
+    except (ValueError, TypeError):
+        left, right = np.shape(a), np.shape(b)
+        hint = ""
+        if len(left) == len(right) == 2 and set(left) & set(right):
+            hint = " Is a transpose missing, or is the order reversed?"
+        raise ValueError(
+            f"A matrix product needs shapes (..., n, k) and (..., k, m), but got {left} and {right}.{hint}"
+        ) from None
+
+
+def _as_matrices(g: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
+    """Give vectors the axis that matmul lends them: a row on the left, a column on the right."""
+    if b.ndim == 1:
+        g, b = g[..., None], b[:, None]
+    if a.ndim == 1:
+        g, a = g[..., None, :], a[None, :]
+    return g, a, b
+
+
+def _matmul_left(g: Any, out: Any, a: Any, b: Any) -> Any:
+    g, _, b = _as_matrices(g, a, b)
+    return g @ b.mT
+
+
+def _matmul_right(g: Any, out: Any, a: Any, b: Any) -> Any:
+    g, a, matrix = _as_matrices(g, a, b)
+    if a.ndim > matrix.ndim == 2 and a.size and g.size:  # one tall product, not a matrix per sample to sum
+        a, g = a.reshape(-1, a.shape[-1]), g.reshape(-1, g.shape[-1])
+    return (a.mT @ g)[..., 0] if b.ndim == 1 else a.mT @ g
+
+
+matmul = Op(
+    "matmul", forward=_matmul_forward, vjps=[_matmul_left, _matmul_right], notation="{0} {1}", multilinear=True
+)
+
+
+def dot(a: Any, b: Any) -> Any:
+    """As ``np.dot``, which differs from ``@`` for numbers and past two axes."""
+    a, b = operand(a), operand(b)
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        return a * b
+    if b.ndim <= 2:
+        return matmul(a, b)
+    kept_a, kept_b = string.ascii_uppercase[: a.ndim - 1], string.ascii_lowercase[: b.ndim - 2]
+    return einsum(f"{kept_a}y,{kept_b}yz->{kept_a}{kept_b}z", a, b)
+
+
+def _linear_forward(x: Array, w: Array, b: Array) -> Array:
+    out = x.dot(w.T)
+    out += b
+    return out
+
+
+# x Wᵀ + b for a matrix x of rows. One op where three would do, since it is most of every network.
+linear = Op(
+    "linear",
+    forward=_linear_forward,
+    vjps=[lambda g, out, x, w, b: g.dot(w), lambda g, out, x, w, b: g.T.dot(x), lambda g, out, x, w, b: g],
+    notation=r"{0} {1}^\top + {2}",
+    multilinear=True,
+)
+
+
+def _einsum_forward(*xs: Array, terms: tuple[str, ...], result: str) -> Array:
+    worth_planning = len(xs) > 1 and max(map(np.size, xs)) > 2000
+    return np.einsum(",".join(terms) + "->" + result, *xs, optimize=worth_planning)
+
+
+def _einsum_rule(g: Any, out: Any, xs: Any, i: int, terms: tuple[str, ...], result: str) -> Any:
+    """Swap the roles of input i and the result: for 'ij,jk->ik', the first input gets 'ik,jk->ij'."""
+    factors = [(result, g), *(pair for j, pair in enumerate(zip(terms, xs)) if j != i)]
+    unused = (letter for letter in string.ascii_letters if letter not in "".join(terms))
+    target = ""
+    for letter, n in zip(terms[i], xs[i].shape):
+        if letter in target:  # a diagonal, as in 'ii->'
+            twin = next(unused)
+            factors.append((letter + twin, np.eye(n, dtype=g.dtype)))
+            letter = twin
+        elif not any((letter, n) in zip(term, np.shape(x)) for term, x in factors):  # summed away alone
+            factors.append((letter, np.ones(n, g.dtype)))
+        target += letter
+    return _einsum(*(x for _, x in factors), terms=tuple(term for term, _ in factors), result=target)
+
+
+_einsum: Op = Op("einsum", forward=_einsum_forward, vjps=[_einsum_rule], variadic=True, multilinear=True)
+
+
+@functools.lru_cache(maxsize=256)
+def _spelled_out(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
+    """The letters of each input and of the result, with '...' and a missing '->' filled in."""
+    np.einsum(subscripts, *(np.zeros((1,) * ndim) for ndim in ndims))  # NumPy explains bad subscripts
+    left, arrow, result = subscripts.replace(" ", "").partition("->")
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    spare = "".join(c for c in string.ascii_letters if c not in subscripts)
+    terms = left.split(",")
+    dots = [spare[: ndim - len(term.replace("...", ""))][::-1] for term, ndim in zip(terms, ndims)]
+    return tuple(t.replace("...", d) for t, d in zip(terms, dots)), result.replace("...", max(dots, key=len))
+
+
+def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
+    """As ``np.einsum``. Large contractions are always planned, whatever ``optimize`` says."""
+    if not isinstance(subscripts, str):
+        raise TypeError("einsum takes its subscripts as a string, such as 'ij,jk->ik'.")
+    terms, result = _spelled_out(subscripts, tuple(np.ndim(x) for x in operands))
+    return _einsum(*operands, terms=terms, result=result)

@@ -1,0 +1,193 @@
+"""Ops that combine entries along axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..arrays import Array
+from ..op import Op, operand
+from . import elementwise
+from .shapes import Axes, broadcast_to
+
+
+def _axes(x: Any, axis: Axes) -> tuple[int, ...]:
+    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+
+
+def _count(x: Any, axis: Axes) -> int:
+    """How many entries of ``x`` go into each entry of the result."""
+    return x.size if axis is None else math.prod(x.shape[a] for a in _axes(x, axis))
+
+
+def _aligned(result: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+    """A reduction's result (or its gradient) with the reduced axes back, so that it broadcasts against x."""
+    if keepdims or axis is None:
+        return result
+    axes = _axes(x, axis)
+    return result.reshape([1 if a in axes else n for a, n in enumerate(x.shape)])
+
+
+def _sum_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+    return broadcast_to(_aligned(g, x, axis, keepdims), x.shape)
+
+
+def _extreme_rule(g: Any, out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+    chosen = x == _aligned(out, x, axis, keepdims)
+    return _aligned(g, x, axis, keepdims) * chosen / chosen.sum(axis, keepdims=True)  # ties share equally
+
+
+def _product_of_others(rows: Any) -> Any:
+    """For each row, the product of all the other rows. Nothing is divided, so zeros are safe."""
+    n = len(rows)
+    if n <= 1:
+        return np.ones_like(rows)
+    if n % 2:
+        return _product_of_others(np.concatenate([rows, np.ones_like(rows[:1])]))[:n]
+    first, second = rows[: n // 2], rows[n // 2 :]
+    other_pairs = _product_of_others(first * second)
+    return np.concatenate([other_pairs * second, other_pairs * first])
+
+
+def _prod_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+    axes = _axes(x, axis)
+    order = [*axes, *(a for a in range(x.ndim) if a not in axes)]
+    moved = x.transpose(order)
+    others = _product_of_others(moved.reshape(_count(x, axis), *moved.shape[len(axes) :]))
+    return _aligned(g, x, axis, keepdims) * others.reshape(moved.shape).transpose(np.argsort(order).tolist())
+
+
+def _norm_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+    return _aligned(g / (out + (out == 0)), x, axis, keepdims) * x  # x / ‖x‖, and 0 at the origin
+
+
+def _shifted(x: Array, axis: Any) -> tuple[Array, Array]:
+    """``x`` less its largest entry, so that exp cannot overflow, and that entry."""
+    top = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+    top = np.where(np.isfinite(top), top, 0)
+    return x - top, top
+
+
+def _logsumexp_forward(x: Array, axis: Any, keepdims: bool) -> Array:
+    shifted, top = _shifted(x, axis)
+    out = np.log(np.exp(shifted).sum(axis, keepdims=True)) + top
+    return out if keepdims else out.squeeze(axis)
+
+
+def _softmax_forward(z: Array, axis: Any) -> Array:
+    powers = np.exp(_shifted(z, axis)[0])
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def _log_softmax_forward(z: Array, axis: Any) -> Array:
+    shifted = _shifted(z, axis)[0]
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+_sum = Op("sum", forward=np.add.reduce, vjps=[_sum_rule])
+_mean = Op(
+    "mean",
+    forward=lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims) / _count(np.asarray(x), axis),
+    vjps=[lambda g, out, x, axis, keepdims: _sum_rule(g / _count(x, axis), out, x, axis, keepdims)],
+)
+_max = Op("max", forward=np.maximum.reduce, vjps=[_extreme_rule])
+_min = Op("min", forward=np.minimum.reduce, vjps=[_extreme_rule])
+_prod = Op("prod", forward=np.multiply.reduce, vjps=[_prod_rule])
+_norm = Op(
+    "norm",
+    forward=lambda x, axis, keepdims: np.sqrt(np.add.reduce(x * x, axis, keepdims=keepdims)),
+    vjps=[_norm_rule],
+)
+_cumsum = Op("cumsum", forward=np.cumsum, vjps=[lambda g, out, x, axis: np.flip(np.flip(g, axis).cumsum(axis), axis)])
+_logsumexp = Op(
+    "logsumexp",
+    forward=_logsumexp_forward,
+    vjps=[lambda g, out, x, axis, keepdims: _aligned(g, x, axis, keepdims) * softmax(x, axis)],
+)
+_softmax = Op(
+    "softmax",
+    forward=_softmax_forward,
+    vjps=[lambda g, out, z, axis: out * (g - (g * out).sum(axis, keepdims=True))],
+    squashes=True,
+)
+_log_softmax = Op(
+    "log_softmax",
+    forward=_log_softmax_forward,
+    vjps=[lambda g, out, z, axis: g - np.exp(out) * g.sum(axis, keepdims=True)],
+)
+
+
+def sum(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    return _sum(x, axis=axis, keepdims=keepdims)
+
+
+def mean(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    return _mean(x, axis=axis, keepdims=keepdims)
+
+
+def max(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    return _max(x, axis=axis, keepdims=keepdims)
+
+
+def min(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    return _min(x, axis=axis, keepdims=keepdims)
+
+
+def prod(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    return _prod(x, axis=axis, keepdims=keepdims)
+
+
+def cumsum(x: Any, axis: int | None = None) -> Any:
+    return _cumsum(x.ravel(), axis=0) if axis is None else _cumsum(x, axis=normalize_axis_index(axis, x.ndim))
+
+
+def _deviations(x: Any, axis: Axes, ddof: int) -> tuple[Any, int]:
+    x = operand(x)
+    return x - mean(x, axis, keepdims=True), builtins.max(_count(x, axis) - ddof, 0)
+
+
+def var(x: Any, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    """The variance, divided by ``n - ddof`` as in NumPy."""
+    deviations, freedom = _deviations(x, axis, ddof)
+    return sum(deviations**2, axis, keepdims=keepdims) / freedom
+
+
+def std(x: Any, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    """The standard deviation. Its gradient is 0 where all entries are equal."""
+    deviations, freedom = _deviations(x, axis, ddof)
+    return _norm(deviations, axis=axis, keepdims=keepdims) / math.sqrt(freedom)
+
+
+def norm(x: Any, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Any:
+    """As ``np.linalg.norm``: a vector's p-norm (p ≥ 1), or a matrix's Frobenius norm."""
+    x = operand(x)
+    of_vectors = len(_axes(x, axis)) == 1
+    if ord is None or ord == (2 if of_vectors else "fro"):
+        return _norm(x, axis=axis, keepdims=keepdims)
+    if not of_vectors or isinstance(ord, str) or ord < 1:
+        raise ValueError(
+            f"norm takes ord ≥ 1 for vectors and 'fro' for matrices, but got ord={ord!r} for shape {x.shape}."
+        )
+    if ord == np.inf:
+        return max(elementwise.abs(x), axis, keepdims=keepdims)
+    total = sum(elementwise.abs(x) ** ord, axis, keepdims=keepdims)
+    return elementwise.where(total == 0, 0, total ** (1 / ord))
+
+
+def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    """``log(sum(exp(x)))``, without overflow."""
+    return _logsumexp(x, axis=axis, keepdims=keepdims)
+
+
+def softmax(z: Any, axis: Axes = -1) -> Any:
+    """``exp(z) / sum(exp(z))`` along ``axis``, without overflow."""
+    return _softmax(z, axis=axis)
+
+
+def log_softmax(z: Any, axis: Axes = -1) -> Any:
+    """``log(softmax(z))``, without overflow."""
+    return _log_softmax(z, axis=axis)

@@ -1,0 +1,355 @@
+"""Tensor: the user's handle on a node. Updating a Tensor points it at a new node; the old graph stands."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import autodiff
+from .arrays import FLOATS, Array, as_array
+from .graph import Leaf, Node, mode, record
+from .methods import ArrayMethods
+from .op import Op
+from .ops import elementwise, indexing, linalg
+
+
+class Tensor(ArrayMethods):
+    """An array that records how it was computed, so that ``backward()`` can find gradients.
+
+    >>> w = Tensor([1.0, 2.0], requires_grad=True, name="w")
+    >>> (w**2).sum().backward()
+    >>> w.grad.numpy()
+    array([2., 4.])
+    """
+
+    __slots__ = ("__weakref__", "_base", "node")
+
+    node: Node
+    _base: Callable[[], object] | None  # set where NumPy would give a view: returns what it is a view of
+
+    def __init__(
+        self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: DTypeLike | None = None
+    ) -> None:
+        value = as_array(data, dtype)
+        if value.dtype not in FLOATS and value.dtype.kind not in "biu":
+            raise TypeError(f"A Tensor holds float64, float32, integers or bools, but got dtype={value.dtype}.")
+        value.setflags(False)
+        self.node, self._base = Node(value), None
+        self.name, self.requires_grad = name, requires_grad
+
+    def apply(self, op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Tensor:
+        """Every op on a Tensor ends up here."""
+        nodes = [x.node if isinstance(x, Tensor) else _constant(x, self.node.value.dtype) for x in inputs]
+        for key, option in options.items():
+            if type(option) is list or (type(option) is np.ndarray and option.flags.writeable):
+                options[key] = option.copy()
+        result = wrap(record(op, nodes, options))
+        if op.moves and result.node.value.base is not None:
+            result._base = self._base or weakref.ref(self)
+        return result
+
+    # Gradients
+
+    def backward(self, seed: Any = None) -> None:
+        """Fill in ``.grad`` on all that this Tensor was computed from. A non-scalar needs a ``seed``."""
+        autodiff.backward(self.node, _seed(self, seed))
+
+    @property
+    def grad(self) -> Tensor | None:
+        grad = (self.node.leaf or self.node).grad
+        return None if grad is None else _part(Node(_frozen(grad)))
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        grad = None if grad is None else self._conformed(grad, "gradient")
+        if self.node.leaf:
+            self.node.leaf.set_grad(grad)
+        else:
+            self.node.grad = grad
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if bool(wanted) == self.requires_grad:
+            return
+        self._require_leaf("requires_grad")
+        if self.dtype not in FLOATS:
+            raise TypeError(f"Only floats have gradients, but this Tensor has dtype={self.dtype}.")
+        self.node = Node(self.node.value, self.name, Leaf() if wanted else None)
+
+    def detach(self) -> Tensor:
+        """The same values, outside any graph."""
+        node = Node(self.node.value)
+        if self.node.logits:
+            node.logits = self.node.logits[0], Node(self.node.logits[1].value)
+        return wrap(node, weakref.ref(self))
+
+    # Updates
+
+    @property
+    def data(self) -> Tensor:
+        """The values, outside any graph. ``w.data = array`` and ``w.data -= step`` update a leaf."""
+        return _part(Node(self.node.value))
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        self._require_leaf("data")
+        self.replace(self._conformed(data, "value"))
+
+    def replace(self, value: Array) -> None:
+        """Give a leaf a new value, unchecked and uncopied. Its gradient stays readable until the next pass."""
+        value.setflags(False)
+        old = self.node
+        self.node = Node(value, old.name, old.leaf)
+        if old.leaf:
+            old.leaf.stale = True
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return _part(record(indexing.getitem, (self.node,), {"index": indexing.as_index(index, self.shape)}))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if self._base and self._base() is not None:
+            raise TypeError(
+                "A slice, a reshape, a transpose, .data and .grad are values, not views: assigning into one "
+                "would not change the Tensor that it came from. Assign into that Tensor, as in t[0, 1] = v "
+                "(under tg.no_grad() for a weight), set .data or .grad whole, or take a .copy() first."
+            )
+        self._become(indexing.setitem(self, value, index=indexing.as_index(index, self.shape)))
+
+    def _updated(self, op: Op, other: Any) -> Tensor:
+        result = op(self, other)
+        if self.ndim == 0 and not self.node.leaf:
+            return result  # like a NumPy scalar: `cost += penalty` leaves other names for the old cost alone
+        if result.shape != self.shape:
+            raise ValueError(f"An in-place update cannot change shape {self.shape} to {result.shape}.")
+        self._become(result)
+        return self
+
+    def __iadd__(self, other: Any) -> Tensor:
+        return self._updated(elementwise.add, other)
+
+    def __isub__(self, other: Any) -> Tensor:
+        return self._updated(elementwise.subtract, other)
+
+    def __imul__(self, other: Any) -> Tensor:
+        return self._updated(elementwise.multiply, other)
+
+    def __itruediv__(self, other: Any) -> Tensor:
+        return self._updated(elementwise.divide, other)
+
+    def __ipow__(self, other: Any) -> Tensor:
+        return self._updated(elementwise.power, other)
+
+    def __imatmul__(self, other: Any) -> Tensor:
+        return self._updated(linalg.matmul, other)
+
+    def _become(self, result: Tensor) -> None:
+        if self.node.leaf and mode.recording:
+            raise RuntimeError(
+                "A leaf that needs gradients cannot be changed while ops are recorded. Update it under "
+                "`with tg.no_grad():` or through .data, or compute a new Tensor from it."
+            )
+        if self.requires_grad and not self.node.leaf and not mode.recording:
+            raise RuntimeError("Changing a computed Tensor under tg.no_grad() would cut it from its graph.")
+        if not result.requires_grad:
+            self.replace(result.node.value.astype(self.dtype, copy=False))
+        elif self.dtype not in FLOATS:
+            raise TypeError(f"A Tensor of dtype={self.dtype} cannot take values that need gradients.")
+        else:
+            result = result if result.dtype == self.dtype else result.astype(self.dtype)
+            result.name, self.node = self.name, result.node
+
+    def _require_leaf(self, attribute: str) -> None:
+        if self.node.op and self.requires_grad:
+            raise RuntimeError(
+                f".{attribute} can be set on a leaf only, and this Tensor was computed by {self.node.op.name}. "
+                "Use .detach() for its values without its graph."
+            )
+
+    def _conformed(self, data: Any, what: str) -> Array:
+        value = as_array(data.numpy() if isinstance(data, Tensor) else data, self.dtype)
+        if value.shape != self.shape:
+            raise ValueError(f"This Tensor has shape {self.shape}, but the {what} has shape {value.shape}.")
+        return value
+
+    # Reading
+
+    @property
+    def name(self) -> str | None:
+        return self.node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"A Tensor's name is a string, but got {name!r}.")
+        self.node.name = name
+
+    def named(self, name: str) -> Self:
+        """Name this Tensor for pictures and reports: ``Z = (W @ X).named("Z")``."""
+        self.name = name
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.node.value.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.node.value.ndim
+
+    @property
+    def size(self) -> int:
+        return self.node.value.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.node.value.dtype
+
+    def numpy(self) -> Array:
+        """The values, as a read-only array."""
+        return self.node.value.view()
+
+    def item(self) -> Any:
+        """The one value, as a Python number."""
+        if self.node.value.size != 1:
+            raise ValueError(f"Only a Tensor with one entry is a number, but this one has shape {self.shape}.")
+        return self.node.value.item()
+
+    def _refuse_to_cut_graph(self) -> None:
+        if self.requires_grad and mode.recording and self.node.grad is None:
+            raise TypeError(
+                "Turning this Tensor into an array or a float would cut its graph. For the values alone, use "
+                ".numpy() or .item(). To keep the graph, write np.dot(array, t) for array.dot(t), "
+                "np.stack([...]) or sum([...]) for a list of Tensors, np.exp for math.exp, and assign "
+                "Tensors into a Tensor, not into an array."
+            )
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        self._refuse_to_cut_graph()
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __float__(self) -> float:
+        self._refuse_to_cut_graph()
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(self.item(), digits)
+
+    def __bool__(self) -> bool:
+        return bool(self.node.value)
+
+    def __len__(self) -> int:
+        return len(self.node.value)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        if self.size == 1:
+            return format(self.item(), spec)
+        return np.array2string(self.numpy(), formatter={"all": lambda x: format(x, spec)})
+
+    def __repr__(self) -> str:
+        start = f"{type(self).__name__}("
+        parts = [np.array2string(self.numpy(), separator=", ", prefix=start)]
+        parts += [f"dtype={self.dtype}"] * (self.dtype != np.float64)
+        parts += [f"name={self.name!r}"] * (self.name is not None)
+        parts += [f"op={self.node.op.name}"] if self.node.op else ["requires_grad=True"] * self.requires_grad
+        return start + ", ".join(parts) + ")"
+
+    # A copy of a leaf is a new leaf. A copy of a result stays in its graph, which a pickle leaves behind.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.node.value, self.name, self.node.leaf)
+
+    def __copy__(self) -> Tensor:
+        return self.__deepcopy__({})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if self.node.op:
+            return wrap(self.node)
+        return _restore(type(self), self.node.value, self.name, copy.deepcopy(self.node.leaf, memo))
+
+
+def wrap(node: Node, base: Callable[[], object] | None = None) -> Tensor:
+    """A Tensor for an existing node."""
+    tensor = object.__new__(Tensor)
+    tensor.node, tensor._base = node, base
+    return tensor
+
+
+def _part(node: Node) -> Tensor:
+    """A Tensor that looks like a part of another, and so always refuses item assignment."""
+    return wrap(node, object)
+
+
+def _restore(kind: type[Tensor], value: Array, name: str | None, leaf: Leaf | None) -> Tensor:
+    tensor = object.__new__(kind)
+    tensor.node, tensor._base = Node(_frozen(value), name, leaf), None
+    return tensor
+
+
+def _frozen(value: Any) -> Array:
+    array = np.asarray(value)
+    array.setflags(False)
+    return array
+
+
+def _constant(x: Any, dtype: np.dtype[Any]) -> Node:
+    """A node for an operand that is no Tensor. Only an array of floats brings a width of its own."""
+    if isinstance(x, (int, float, np.integer, np.floating, np.bool_)):
+        return Node(x.item() if isinstance(x, np.generic) else x)
+    has_width = getattr(getattr(x, "dtype", None), "kind", None) == "f"
+    return Node(_frozen(as_array(x, None if has_width or dtype not in FLOATS else dtype)))
+
+
+def _seed(root: Tensor, seed: Any) -> Array:
+    return autodiff.unit_seed(root.node) if seed is None or not root.requires_grad else root._conformed(seed, "seed")
+
+
+def grad(output: Tensor, inputs: Sequence[Tensor], seed: Any = None, create_graph: bool = False) -> tuple[Tensor, ...]:
+    """The gradient of ``output`` for each of ``inputs``: zeros for one that it does not depend on.
+
+    No ``.grad`` changes. With ``create_graph`` the results can be differentiated again.
+
+    >>> x = Tensor(2.0, requires_grad=True)
+    >>> (slope,) = grad(x**3, [x], create_graph=True)
+    >>> slope.item(), grad(slope, [x])[0].item()
+    (12.0, 12.0)
+    """
+    inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    if not isinstance(output, Tensor) or not all(isinstance(x, Tensor) and x.requires_grad for x in inputs):
+        raise TypeError("tg.grad takes a Tensor, and a list of Tensors that have requires_grad=True.")
+    if create_graph and not mode.recording:
+        raise RuntimeError("create_graph=True records the backward pass, which tg.no_grad() forbids.")
+    start: Any = _seed(output, seed)
+    if create_graph:
+        start = seed.astype(output.dtype) if isinstance(seed, Tensor) else Tensor(start)
+
+    # A leaf is found by its Leaf, since its value may have been replaced after the forward pass.
+    totals: dict[Leaf | Node, Any] = {x.node.leaf or x.node: None for x in inputs}
+    wanted = autodiff.descendants(output.node, lambda node: (node.leaf or node) in totals)
+    for node, g in autodiff.gradients(output.node, start, wanted, _lift if create_graph else None).items():
+        if (key := node.leaf or node) in totals:
+            totals[key] = g if totals[key] is None else totals[key] + g
+
+    found = [np.zeros_like(x) if (g := totals[x.node.leaf or x.node]) is None else g for x in inputs]
+    in_graph = [isinstance(g, Tensor) and g.requires_grad for g in found]
+    return tuple(wrap(g.node) if kept else Tensor(g, requires_grad=create_graph) for g, kept in zip(found, in_graph))
+
+
+def _lift(node: Node) -> Any:
+    return wrap(node) if isinstance(node.value, np.ndarray) else node.value
