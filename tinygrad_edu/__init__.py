@@ -1,0 +1,50 @@
+"""A small autograd framework for learning and teaching backpropagation."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import nn, optim
+from .graph import no_grad
+from .op import Op
+from .ops.elementwise import (
+    abs, add, clip, cos, exp, heaviside, leaky_relu, log, log1p, maximum, minimum, relu, sigmoid, sign, sin,
+    softplus, sqrt, tanh, where,
+)  # fmt: skip
+from .ops.linalg import einsum, matmul
+from .ops.reductions import log_softmax, logsumexp, max, mean, min, norm, prod, softmax, std, sum, var
+from .ops.shapes import concatenate, expand_dims, pad, reshape, squeeze, stack, transpose
+from .random import manual_seed
+from .tensor import Tensor, grad
+from .train import History, fit
+
+if TYPE_CHECKING:
+    from . import plot
+    from .check import Report, compare, gradcheck, track, untrack
+    from .explain import Graph, draw
+
+# Loaded on first use, so that importing the package costs little more than importing NumPy.
+_LAZY_MODULES = ("plot", "models")
+_LAZY_NAMES = {
+    "Report": "check", "compare": "check", "gradcheck": "check", "track": "check", "untrack": "check",
+    "Graph": "explain", "draw": "explain",
+}  # fmt: skip
+
+__all__ = [
+    "Graph", "History", "Op", "Report", "Tensor", "abs", "add", "clip", "compare", "concatenate", "cos", "draw",
+    "einsum", "exp", "expand_dims", "fit", "grad", "gradcheck", "heaviside", "leaky_relu", "log", "log1p",
+    "log_softmax", "logsumexp", "manual_seed", "matmul", "max", "maximum", "mean", "min", "minimum", "nn",
+    "no_grad", "norm", "optim", "pad", "plot", "prod", "relu", "reshape", "sigmoid", "sign", "sin", "softmax",
+    "softplus", "sqrt", "squeeze", "stack", "std", "sum", "tanh", "track", "transpose", "untrack", "var", "where",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f".{name}", __name__)
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f".{_LAZY_NAMES[name]}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

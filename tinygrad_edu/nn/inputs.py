@@ -1,0 +1,60 @@
+"""Turning what users pass to layers and losses into Tensors, or into an error that says what is wrong."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..arrays import FLOATS, Array
+from ..tensor import Tensor
+
+
+def as_tensor(x: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
+    """``x`` as a Tensor of floats, of the given width if there is one. A Tensor stays in its graph."""
+    if not isinstance(x, Tensor):
+        return Tensor(x, dtype=dtype)
+    have = x.node.value.dtype
+    if have is dtype or (dtype is None and have.kind == "f"):
+        return x
+    return x if have == (dtype or FLOATS[0]) else x.astype(dtype or FLOATS[0])
+
+
+def paired(target: Any, prediction: Tensor) -> Tensor:
+    """The labels, in the prediction's shape and dtype. Only ``(m,)`` and ``(m, 1)`` stand in for each other."""
+    values = prediction.node.value
+    labels = as_tensor(target, values.dtype)
+    shape = labels.node.value.shape
+    if not values.size:
+        raise ValueError(f"A loss needs at least one sample, but the prediction has shape {values.shape}.")
+    if shape == values.shape:
+        return labels
+    if pairable(shape, values.shape):
+        return labels.reshape(values.shape)
+    hint = " One looks like the other's transpose." if shape[::-1] == values.shape else ""
+    raise ValueError(
+        f"A loss needs one label per prediction, but the prediction has shape {values.shape} "
+        f"and the labels have shape {shape}.{hint}"
+    )
+
+
+def pairable(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    return (len(a) == 1 and b == (*a, 1)) or (len(b) == 1 and a == (*b, 1))
+
+
+def extremes(values: Array) -> tuple[float, float]:
+    """The least and the greatest entry, or NaN. On small arrays argmin is much quicker than min."""
+    return values.item(values.argmin()), values.item(values.argmax())
+
+
+def first_where(values: Array, mask: Array) -> str:
+    """The first masked entry and its position, for an error."""
+    index = np.argwhere(mask)[0].tolist()
+    return f"{values[tuple(index)]:g}" + (f" in row {index[0]}" if index else "")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, but got {value!r}.")
+    return int(value)

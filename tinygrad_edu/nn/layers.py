@@ -1,0 +1,138 @@
+"""The layers. Their arguments, parameter names and shapes are PyTorch's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from ..ops import elementwise
+from ..tensor import Tensor
+from . import functional as F
+from . import init
+from .inputs import as_tensor, require_count
+from .module import Module, Parameter
+
+
+class Linear(Module):
+    """``x @ weight.T + bias``, from (m, in_features) to (m, out_features). Starts uniform in ±1/√in_features."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True, *, dtype: DTypeLike | None = None):
+        self.in_features = require_count("in_features", in_features)
+        self.out_features = require_count("out_features", out_features)
+        self.weight = Parameter(np.zeros((out_features, in_features)), dtype=dtype)
+        self.bias = Parameter(np.zeros(out_features), dtype=dtype) if bias else None
+        for parameter in self.parameters():
+            init.uniform_(parameter, -1 / math.sqrt(in_features), 1 / math.sqrt(in_features))
+
+    def forward(self, x: Any) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)
+
+
+class Sequential(Module):
+    """Layers, applied one after another."""
+
+    def __init__(self, *layers: Module):
+        self.layers: list[Module] = []
+        for layer in layers:
+            self.append(layer)
+
+    def append(self, layer: Module) -> Self:
+        if not isinstance(layer, Module):
+            raise TypeError(
+                f"Sequential takes modules, as in Sequential(nn.Linear(2, 3), nn.ReLU()), but got {layer!r}. "
+                "Unpack a list with *layers."
+            )
+        self.layers.append(layer)
+        self._labelled = False
+        return self
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def _attributes(self) -> Iterable[tuple[str, Any]]:
+        numbered = [(str(i), layer) for i, layer in enumerate(self.layers)]
+        return numbered + [(name, value) for name, value in vars(self).items() if name != "layers"]
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self.layers)
+
+
+class Sigmoid(Module):
+    def forward(self, z: Any) -> Tensor:
+        return elementwise.sigmoid(as_tensor(z))
+
+
+class Tanh(Module):
+    def forward(self, z: Any) -> Tensor:
+        return elementwise.tanh(as_tensor(z))
+
+
+class ReLU(Module):
+    def forward(self, z: Any) -> Tensor:
+        return elementwise.relu(as_tensor(z))
+
+
+class LeakyReLU(Module):
+    def __init__(self, negative_slope: float = 0.01):
+        self.negative_slope = negative_slope
+
+    def forward(self, z: Any) -> Tensor:
+        return elementwise.leaky_relu(as_tensor(z), self.negative_slope)
+
+    def extra_repr(self) -> str:
+        return f"negative_slope={self.negative_slope}"
+
+
+class Softmax(Module):
+    def __init__(self, dim: int = -1):
+        self.dim = dim
+
+    def forward(self, z: Any) -> Tensor:
+        return F.softmax(z, self.dim)
+
+    def extra_repr(self) -> str:
+        return f"dim={self.dim}"
+
+
+class Flatten(Module):
+    """Joins the axes from ``start_dim`` to ``end_dim``. By default, each sample becomes one row."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1):
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, x: Any) -> Tensor:
+        x = as_tensor(x)
+        start, last = normalize_axis_index(self.start_dim, x.ndim), normalize_axis_index(self.end_dim, x.ndim)
+        if start > last:
+            raise ValueError(f"Flatten's start_dim ({start}) comes after its end_dim ({last}).")
+        return x.reshape(*x.shape[:start], math.prod(x.shape[start : last + 1]), *x.shape[last + 1 :])
+
+
+class Dropout(Module):
+    """While training, zeroes each entry with probability ``p``. After ``eval()`` it does nothing."""
+
+    def __init__(self, p: float = 0.5):
+        F.dropout(0, p, training=False)  # refuses a bad p now
+        self.p = p
+
+    def forward(self, x: Any) -> Tensor:
+        return F.dropout(x, self.p, self.training)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"

@@ -1,0 +1,155 @@
+"""Module: a network or a part of one, which finds the parameters that it holds."""
+
+from __future__ import annotations
+
+import reprlib
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from numpy.typing import DTypeLike
+
+from ..arrays import as_array
+from ..tensor import Tensor
+
+
+class Parameter(Tensor):
+    """A Tensor that a module trains."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, data: Any, requires_grad: bool = True, name: str | None = None, dtype: DTypeLike | None = None
+    ) -> None:
+        super().__init__(data, requires_grad, name, dtype)
+
+
+class Module:
+    """Subclass this, keep parameters and modules as attributes (or in lists and dicts), and write ``forward``."""
+
+    training = True
+    _labelled = False
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if not self._labelled:
+            self._label_parameters()
+        return self.forward(*inputs, **options)
+
+    def _label_parameters(self) -> None:
+        """Tell each parameter its name in the outermost module, for pictures and reports."""
+        self._labelled = True
+        for path, parameter in self.named_parameters():
+            if (leaf := parameter.node.leaf) and (leaf.path is None or path.count(".") > leaf.path.count(".")):
+                leaf.path = path
+
+    # Finding things
+
+    def _attributes(self) -> Iterable[tuple[str, Any]]:
+        return vars(self).items()
+
+    def _members(self) -> Iterator[tuple[str, Module | Tensor]]:
+        """The modules and parameters held directly."""
+        for name, value in self._attributes():
+            yield from _found_in(value, name)
+
+    def _tree(self, prefix: str = "", above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Module | Tensor]]:
+        """The modules and parameters at any depth, once for each path to them."""
+        for name, member in self._members():
+            if not any(member is module for module in (self, *above)):  # a child may point at its parent
+                yield prefix + name, member
+                if isinstance(member, Module):
+                    yield from member._tree(f"{prefix}{name}.", (self, *above))
+
+    def _once_each(self, kind: type) -> Iterator[tuple[str, Any]]:
+        found: dict[int, tuple[str, Any]] = {}
+        for path, member in self._tree():
+            if isinstance(member, kind):
+                found.setdefault(id(member), (path, member))
+        return iter(found.values())
+
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        """Each parameter with its dotted name. A shared parameter comes once."""
+        return self._once_each(Tensor)
+
+    def parameters(self) -> Iterator[Tensor]:
+        return (parameter for _, parameter in self.named_parameters())
+
+    def named_modules(self) -> Iterator[tuple[str, Module]]:
+        """This module, under the name "", and every module within it."""
+        yield "", self
+        yield from self._once_each(Module)
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    # State
+
+    def _state(self) -> dict[str, Tensor]:
+        return {path: member for path, member in self._tree() if isinstance(member, Tensor)}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A snapshot of the parameters, which later training leaves as it is."""
+        return {path: tensor.data for path, tensor in self._state().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Set every parameter from Tensors or arrays. If a name or a shape differs, nothing changes."""
+        own = self._state()
+        values = {
+            name: as_array(value.data if isinstance(value, Tensor) else value, own[name].dtype)
+            for name, value in state.items()
+            if name in own
+        }
+        faults = [f"{name} is missing" for name in own if name not in state]
+        faults += [f"{name} is not in the model" for name in state if name not in own]
+        faults += [
+            f"{name} has shape {value.shape}, but the model's has {own[name].shape}"
+            for name, value in values.items()
+            if value.shape != own[name].shape
+        ]
+        if faults:
+            raise ValueError(f"This state does not fit {type(self).__name__}: {'; '.join(faults)}.")
+        for name, value in values.items():
+            own[name].replace(value)
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch training behaviour, such as dropout, on or off in this module and all within it."""
+        self.training = mode
+        for _, member in self._tree():
+            if isinstance(member, Module):
+                member.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    # Printing
+
+    def extra_repr(self) -> str | None:
+        """The settings to print between the brackets. With ``None``, the parameters are listed."""
+        return None
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        settings = self.extra_repr()
+        lines = [
+            f"({name}): {member!r}" if isinstance(member, Module) else f"({name}): Parameter{list(member.shape)}"
+            for name, member in self._members()
+            if isinstance(member, Module) or settings is None
+        ]
+        body = "".join(f"\n{textwrap.indent(line, '  ')}" for line in lines) + "\n" * bool(lines)
+        return f"{type(self).__name__}({settings or ''}{body})"
+
+
+def _found_in(value: Any, name: str) -> Iterator[tuple[str, Module | Tensor]]:
+    if isinstance(value, (Module, Parameter)) or (isinstance(value, Tensor) and value.node.leaf):
+        yield name, value
+    elif isinstance(value, (list, tuple, dict)):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _found_in(item, f"{name}.{key}")
