@@ -59,6 +59,8 @@ def _require_numbers(array: Array) -> None:
 
 def is_finite(array: Array) -> bool:
     """Whether no entry is inf or NaN."""
-    flat = array.ravel("K")
+    if not (ndim := array.ndim):
+        return math.isfinite(array)
+    flat = array if ndim == 1 else array.ravel("K")
     # A dot product is the fastest pass over an array. It can overflow, so only its "yes" is trusted.
     return math.isfinite(flat.dot(flat)) or bool(np.isfinite(flat).all())

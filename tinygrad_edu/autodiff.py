@@ -37,9 +37,10 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
     grads = {root: seed}
     reads: dict[Node, list[tuple[Any, Any]]] = {}  # for each x, the gradient and the index of every x[index]
     all_finite = is_finite(root.value) and is_finite(seed.numpy() if lift else seed)
+    sum_to = unbroadcast if lift else unbroadcast.forward
 
     for node in reversed(walk(root)):  # youngest first, so a gradient is complete before it is passed on
-        if node in reads:  # scattered together, so that n reads of x[i] cost n and not n²
+        if reads and node in reads:  # scattered together, so that n reads of x[i] cost n and not n²
             pieces, indices = zip(*reads.pop(node))
             share = scatter(*pieces, indices=indices, shape=node.value.shape)
             grads[node] = grads[node] + share if node in grads else share
@@ -48,7 +49,7 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
         g, out, inputs = grads[node], node.value, node.args
         if lift:
             out, inputs = lift(node), [lift(x) for x in node.inputs]
-        else:
+        elif g.ndim:
             g.setflags(False)  # read-only: other nodes may hold this same array
 
         for position, x in enumerate(node.inputs):
@@ -59,11 +60,11 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
                 continue
             try:
                 share = local_gradient(node, position, g, out, inputs)
-                if not is_finite(share.numpy() if lift else share):
+                if share is not g and not is_finite(share.numpy() if lift else share):
                     share = nonfinite.mask_zeros(share, local_gradient, node, position, g, out, inputs)
                     all_finite = False
                 if share.shape != x.value.shape:  # an entry that was broadcast gets the sum over its uses
-                    share = unbroadcast(share, shape=x.value.shape)
+                    share = sum_to(share, shape=x.value.shape)
             except Exception as error:
                 error.add_note(
                     f"This was in the rule for input {position} of {node.op}, called at "

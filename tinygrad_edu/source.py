@@ -1,13 +1,21 @@
-"""Where in the user's code a value was made."""
+"""Where in the user's code a value was made: at which instructions, and inside which modules."""
 
 from __future__ import annotations
 
 import sys
+import threading
 import warnings
 from types import CodeType, FrameType
+from typing import TypeAlias
 
-# A user's instruction: its code object and its offset there. Holding no frame keeps none of their data alive.
-Place = tuple[CodeType, int]
+# The user's running instructions, innermost first, each a code object and an offset in it. No frame is held,
+# so none of their data is kept alive.
+Instructions = list[tuple[CodeType, int]]
+# One call of a module: its label, and the call that it was made within.
+Call: TypeAlias = "tuple[str, Call | None]"
+Place: TypeAlias = "tuple[Instructions, Call | None]"
+
+NEAREST_FRAMES = 4
 
 
 class _LibraryFiles(dict[str, bool]):
@@ -19,32 +27,49 @@ class _LibraryFiles(dict[str, bool]):
         return self[file]
 
 
-_in_library = _LibraryFiles()
+class _Current(threading.local):
+    place: Place = [], None  # its instructions are known while one of our own modules runs
 
 
-def _user_frame() -> FrameType:
-    frame = sys._getframe(2)
-    while _in_library[frame.f_code.co_filename] and frame.f_back:
+_in_library, current = _LibraryFiles(), _Current()
+
+
+def _user_instructions() -> Instructions:
+    found: Instructions = []
+    frame: FrameType | None = sys._getframe(3)  # past our caller and its own
+    while frame:
+        if not _in_library[(code := frame.f_code).co_filename]:
+            found.append((code, frame.f_lasti))
+            if len(found) == NEAREST_FRAMES:
+                break
         frame = frame.f_back
-    return frame
+    return found
 
 
 def here() -> Place:
-    """The user's instruction that is running now."""
-    frame = _user_frame()
-    return frame.f_code, frame.f_lasti
+    """The place that is running now."""
+    place = current.place
+    return place if place[0] else (_user_instructions(), place[1])
+
+
+def enter(module: tuple[str, bool]) -> Place:
+    """Note that a module starts to run. Returns what to set ``current.place`` back to when it ends."""
+    (label, is_ours), outer = module, current.place
+    # None of the user's code runs in a module of ours, so one look at the stack serves all of its ops.
+    current.place = (outer[0] or _user_instructions()) if is_ours else [], (label, outer[1])
+    return outer
 
 
 def describe(place: Place) -> str:
     """A place as ``file:line``."""
-    code, offset = place
-    line = next(line for start, end, line in code.co_lines() if start <= offset < end)
-    return f"{code.co_filename}:{line}"
+    for code, offset in place[0]:
+        return next(f"{code.co_filename}:{line}" for start, end, line in code.co_lines() if start <= offset < end)
+    return "an unknown line"
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's line, however deep in the library the cause was seen."""
-    user, frame, level = _user_frame(), sys._getframe(), 1
-    while frame is not user and frame.f_back:
+    frame, level = sys._getframe(), 1
+    while _in_library[frame.f_code.co_filename] and frame.f_back:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -44,10 +44,12 @@ class Tensor(ArrayMethods):
 
     def apply(self, op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Tensor:
         """Every op on a Tensor ends up here."""
-        nodes = [x.node if isinstance(x, Tensor) else _constant(x, self.node.value.dtype) for x in inputs]
-        for key, option in options.items():
-            if type(option) is list or (type(option) is np.ndarray and option.flags.writeable):
-                options[key] = option.copy()
+        nodes = []
+        for x in inputs:
+            nodes.append(x.node if isinstance(x, Tensor) else _constant(x, self.node.value.dtype))
+        for key in options:
+            if type(options[key]) in (list, np.ndarray):
+                options[key] = options[key].copy()
         result = wrap(record(op, nodes, options))
         if op.moves and result.node.value.base is not None:
             result._base = self._base or weakref.ref(self)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
+from ..op import Op
 from ..ops import elementwise
 from ..tensor import Tensor
 from . import functional as F
@@ -51,7 +52,7 @@ class Sequential(Module):
                 "Unpack a list with *layers."
             )
         self.layers.append(layer)
-        self._labelled = False
+        self._label = None
         return self
 
     def forward(self, x: Any) -> Any:
@@ -73,19 +74,29 @@ class Sequential(Module):
         return iter(self.layers)
 
 
-class Sigmoid(Module):
+class Activation(Module):
+    """A layer that is one op."""
+
+    op: Op
+
     def forward(self, z: Any) -> Tensor:
-        return elementwise.sigmoid(as_tensor(z))
+        z = z if isinstance(z, Tensor) else Tensor(z)
+        return z.apply(self.op, (z,), {})
+
+    def __call__(self, z: Any) -> Tensor:
+        return self.forward(z)  # one op needs no box of its own in a picture
 
 
-class Tanh(Module):
-    def forward(self, z: Any) -> Tensor:
-        return elementwise.tanh(as_tensor(z))
+class Sigmoid(Activation):
+    op = elementwise.sigmoid
 
 
-class ReLU(Module):
-    def forward(self, z: Any) -> Tensor:
-        return elementwise.relu(as_tensor(z))
+class Tanh(Activation):
+    op = elementwise.tanh
+
+
+class ReLU(Activation):
+    op = elementwise.relu
 
 
 class LeakyReLU(Module):

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
+from .. import source
 from ..arrays import as_array
 from ..tensor import Tensor
 
@@ -28,22 +29,30 @@ class Module:
     """Subclass this, keep parameters and modules as attributes (or in lists and dicts), and write ``forward``."""
 
     training = True
-    _labelled = False
+    _path = ""  # its name in the outermost module that it has run in
+    _label: tuple[str, bool] | None = None  # what pictures call it, and whether its code is all ours
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        if not self._labelled:
-            self._label_parameters()
-        return self.forward(*inputs, **options)
+        outer = source.enter(self._label or self._name_members())
+        try:
+            return self.forward(*inputs, **options)
+        finally:
+            source.current.place = outer
 
-    def _label_parameters(self) -> None:
-        """Tell each parameter its name in the outermost module, for pictures and reports."""
-        self._labelled = True
-        for path, parameter in self.named_parameters():
-            if (leaf := parameter.node.leaf) and (leaf.path is None or path.count(".") > leaf.path.count(".")):
+    def _name_members(self) -> tuple[str, bool]:
+        """Tell each member its name in the outermost module, for pictures and reports."""
+        for path, member in self._once_each(object):
+            if isinstance(member, Module):
+                if _is_deeper(path, member._path):
+                    member._path, member._label = path, None
+            elif (leaf := member.node.leaf) and _is_deeper(path, leaf.path):
                 leaf.path = path
+        kind = type(self)
+        self._label = f"{self._path}: {kind.__name__}".removeprefix(": "), kind.__module__.startswith("tinygrad_edu.")
+        return self._label
 
     # Finding things
 
@@ -145,6 +154,10 @@ class Module:
         ]
         body = "".join(f"\n{textwrap.indent(line, '  ')}" for line in lines) + "\n" * bool(lines)
         return f"{type(self).__name__}({settings or ''}{body})"
+
+
+def _is_deeper(path: str, known: str | None) -> bool:
+    return not known or path.count(".") > known.count(".")
 
 
 def _found_in(value: Any, name: str) -> Iterator[tuple[str, Module | Tensor]]:

@@ -83,18 +83,26 @@ abs = Op("abs", forward=np.abs, vjps=[lambda g, out, x: g * np.sign(x)], notatio
 
 # Activations
 
+_ONE = np.ones((), np.float32)  # NumPy adds this twice as fast as Python's 1 to a small array
+
+
+def _positive_part(z: Any) -> Any:
+    z = np.asarray(z)
+    return np.maximum(z, np.zeros(z.shape, z.dtype))  # NumPy vectorises this, but not maximum(z, 0)
+
+
 sigmoid = Op(
     "sigmoid",
-    forward=lambda z: np.reciprocal(1 + np.exp(-z)),  # where exp overflows to inf, this is the right 0
+    forward=lambda z: np.reciprocal(_ONE + np.exp(-z)),  # where exp overflows to inf, this is the right 0
     vjps=[lambda g, out, z: g * out * (1 - out)],
     notation=r"\sigma({0})",
     squashes=True,
 )
 tanh = Op("tanh", forward=np.tanh, vjps=[lambda g, out, z: g * (1 - out**2)], notation=r"\tanh({0})")
-relu = Op("relu", forward=lambda z: np.maximum(z, 0), vjps=[lambda g, out, z: g * (z > 0)])
+relu = Op("relu", forward=_positive_part, vjps=[lambda g, out, z: g * (z > 0)])
 softplus = Op(
     "softplus",
-    forward=lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))),
+    forward=lambda z: _positive_part(z) + np.log1p(np.exp(-np.abs(z))),
     vjps=[lambda g, out, z: g * sigmoid(z)],
 )
 _leaky_relu = Op(

@@ -11,11 +11,25 @@ import numpy as np
 from ..arrays import Array
 from ..op import Op, operand
 
+LARGE = 1_000_000  # entries in a matrix, past which the time of a product is the time to read it
+
+
+def _product(a: Array, b: Array) -> Array:
+    """``a @ b``, steered round two cases in which OpenBLAS is slow on a large matrix times a thin one."""
+    if a.ndim == b.ndim == 2:
+        if a.size >= LARGE and len(a) >= 128 and b.shape[1] < 32 and b.shape[1] % 4 == 3:
+            # It sweeps a once each for 4, 2 and 1 leftover columns, so a spare column of zeros saves sweeps.
+            return (a @ np.concatenate([b.T, np.zeros((1, len(b)), b.dtype)]).T)[:, :-1].copy()
+        if b.size >= LARGE and 1 < len(a) <= 8 and b.dtype == np.float32 and b.strides[0] % 4096 == 0:
+            # Rows a whole number of pages apart evict each other from the cache, unless b comes first.
+            return _product(b.T, a.T).T.copy()
+    return a @ b
+
 
 def _matmul_forward(a: Array, b: Array) -> Array:
     try:
-        return a @ b
-    except (ValueError, TypeError):
+        return _product(np.asarray(a), np.asarray(b))
+    except ValueError:
         left, right = np.shape(a), np.shape(b)
         hint = ""
         if len(left) == len(right) == 2 and set(left) & set(right):
@@ -63,7 +77,7 @@ def dot(a: Any, b: Any) -> Any:
 
 
 def _linear_forward(x: Array, w: Array, b: Array) -> Array:
-    out = x.dot(w.T)
+    out = x.dot(w.T) if x.size < LARGE else _product(x, w.T)
     out += b
     return out
 
@@ -72,7 +86,11 @@ def _linear_forward(x: Array, w: Array, b: Array) -> Array:
 linear = Op(
     "linear",
     forward=_linear_forward,
-    vjps=[lambda g, out, x, w, b: g.dot(w), lambda g, out, x, w, b: g.T.dot(x), lambda g, out, x, w, b: g],
+    vjps=[
+        lambda g, out, x, w, b: g.dot(w) if x.size < LARGE else g @ w,  # dot starts sooner, and @ runs faster
+        lambda g, out, x, w, b: g.T.dot(x) if x.size < LARGE else matmul(g.T, x),
+        lambda g, out, x, w, b: g,
+    ],
     notation=r"{0} {1}^\top + {2}",
     multilinear=True,
 )

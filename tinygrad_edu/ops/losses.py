@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..op import Op
-from .elementwise import sigmoid
+from .elementwise import relu, sigmoid
 from .reductions import log_softmax, softmax
 
 
@@ -58,7 +58,7 @@ cross_entropy = Op(
 
 
 def _from_logits(z: Array, y: Array, over: int | None) -> Array:
-    return _total(np.maximum(z, 0) - y * z + np.log1p(np.exp(-np.abs(z))), over)
+    return _total(relu.forward(z) - y * z + np.log1p(np.exp(-np.abs(z))), over)
 
 
 bce_of_logits = Op(
