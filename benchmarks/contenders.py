@@ -38,7 +38,9 @@ def ours(work: Workload, dtype: DTypeLike = np.float32) -> Step:
     model = _sequential(tg.nn, work, dtype=dtype)
     model.load_state_dict(dict(zip(model.state_dict(), start)))
     optimizer = tg.optim.SGD(model.parameters(), lr=RATE)
-    return _module_step(model, tg.nn.functional.binary_cross_entropy_with_logits, optimizer, tg.Tensor(x), tg.Tensor(y))
+    return _module_step(
+        model, tg.nn.functional.binary_cross_entropy_with_logits, optimizer, tg.Tensor(x), tg.Tensor(y)
+    )
 
 
 def pytorch(work: Workload, retain: bool = False) -> Step:

@@ -20,7 +20,9 @@ def sigmoid(Z: Array) -> Array:
     return np.exp(-np.logaddexp(0, -Z))  # 1 / (1 + e⁻ᶻ), without overflow
 
 
-def _in_columns(params: Mapping[str, Any], x: Any, y: Any) -> tuple[dict[int, Array], dict[int, Array], Array, Array]:
+def _in_columns(
+    params: Mapping[str, Any], x: Any, y: Any
+) -> tuple[dict[int, Array], dict[int, Array], Array, Array]:
     layers = range(1, len(params) // 2 + 1)
     W = {layer: np.asarray(params[f"W{layer}"], float) for layer in layers}
     b = {layer: np.asarray(params[f"b{layer}"], float).reshape(-1, 1) for layer in layers}

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_edu import Tensor, nn, no_grad, relu, sigmoid
-from tinygrad_edu.arrays import Array, is_finite
+from tinygrad_edu.arrays import Array
 from tinygrad_edu.nn import functional as F
 from tinygrad_edu.nn.inputs import require_count
 
@@ -21,7 +22,9 @@ class DenseNet(nn.Module):
     def __init__(self, layer_dims: Sequence[int], start: starts.Start, dtype: DTypeLike | None = None):
         self.layer_dims = [require_count("A layer's size", n) for n in layer_dims]
         if len(self.layer_dims) < 2:
-            raise ValueError(f"layer_dims lists the inputs and then each layer, as in [2, 3, 1], not {layer_dims}.")
+            raise ValueError(
+                f"layer_dims lists the inputs and then each layer, as in [2, 3, 1], not {layer_dims}."
+            )
         for layer in range(1, len(self.layer_dims)):
             W, b = start(self.layer_dims[layer], self.layer_dims[layer - 1])
             setattr(self, f"W{layer}", nn.Parameter(W, name=f"W{layer}", dtype=dtype))
@@ -47,7 +50,7 @@ class DenseNet(nn.Module):
     def predict(self, x: Any) -> Array:
         """One label per sample: 1 where the output is above 0.5 or, with several outputs, the largest one's index."""
         A = self(x).numpy()
-        if not is_finite(A):
+        if np.isnan(A).any():
             raise ValueError("The network's output is NaN for some samples. Look for NaN or inf in x.")
         return (A[..., 0] > 0.5).astype(int) if A.shape[-1] == 1 else A.argmax(-1)
 
@@ -56,7 +59,11 @@ class LLayerNet(DenseNet):
     """ReLU in the hidden layers and a sigmoid at the end. Train it with ``F.binary_cross_entropy``."""
 
     def __init__(
-        self, layer_dims: Sequence[int], *, start: starts.Start = starts.small_normal, dtype: DTypeLike | None = None
+        self,
+        layer_dims: Sequence[int],
+        *,
+        start: starts.Start = starts.small_normal,
+        dtype: DTypeLike | None = None,
     ):
         super().__init__(layer_dims, start, dtype)
 
@@ -67,7 +74,9 @@ class LLayerNet(DenseNet):
 class Perceptron(LLayerNet):
     """One sigmoid unit: logistic regression."""
 
-    def __init__(self, n_features: int, *, start: starts.Start = starts.small_normal, dtype: DTypeLike | None = None):
+    def __init__(
+        self, n_features: int, *, start: starts.Start = starts.small_normal, dtype: DTypeLike | None = None
+    ):
         super().__init__([n_features, 1], start=start, dtype=dtype)
 
 
@@ -75,7 +84,11 @@ class BPNet(DenseNet):
     """A sigmoid in every layer. Train it with ``F.half_mse_loss``, and ``l2`` for the textbook's λ."""
 
     def __init__(
-        self, layer_dims: Sequence[int], *, start: starts.Start = starts.uniform, dtype: DTypeLike | None = None
+        self,
+        layer_dims: Sequence[int],
+        *,
+        start: starts.Start = starts.uniform,
+        dtype: DTypeLike | None = None,
     ):
         super().__init__(layer_dims, start, dtype)
 

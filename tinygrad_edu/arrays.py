@@ -58,7 +58,7 @@ def _require_numbers(array: Array) -> None:
 
 
 def is_finite(array: Array) -> bool:
-    """Whether no entry is inf or NaN."""
+    """Whether no entry is inf or NaN. For inner loops, under QUIET."""
     if not (ndim := array.ndim):
         return math.isfinite(array)
     flat = array if ndim == 1 else array.ravel("K")

@@ -10,6 +10,7 @@ import numpy as np
 from . import nonfinite, source
 from .arrays import QUIET, Array, is_finite
 from .graph import Node, walk
+from .op import Operand
 from .ops.indexing import getitem, scatter
 from .ops.shapes import unbroadcast
 
@@ -28,7 +29,9 @@ def backward(root: Node, seed: Array) -> None:
         node.grad = grad
 
 
-def gradients(root: Node, seed: Any, wanted: Container[Node] | None = None, lift: Lift | None = None) -> Gradients:
+def gradients(
+    root: Node, seed: Any, wanted: Container[Node] | None = None, lift: Lift | None = None
+) -> Gradients:
     """The gradient of ``root`` at each node that needs one, or at the ``wanted`` nodes among them."""
     return QUIET.copy().run(_reverse_pass, root, seed, wanted, lift)
 
@@ -60,6 +63,8 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
                 continue
             try:
                 share = local_gradient(node, position, g, out, inputs)
+                if lift and not isinstance(share, Operand):  # a rule may answer with a constant
+                    share = lift(Node(np.array(share)))
                 if share is not g and not is_finite(share.numpy() if lift else share):
                     share = nonfinite.mask_zeros(share, local_gradient, node, position, g, out, inputs)
                     all_finite = False

@@ -101,7 +101,9 @@ def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits:
 
     if mode.recording and (requires_grad or (depth := _shown_depth(inputs))):
         if not op.variadic and len(inputs) != len(op.vjps):
-            raise TypeError(f"{op} has {len(op.vjps)} rule(s), one per input, but got {len(inputs)} input(s).")
+            raise TypeError(
+                f"{op} has {len(op.vjps)} rule(s), one per input, but got {len(inputs)} input(s)."
+            )
         node.op, node.inputs, node.args, node.options, node.place = op, inputs, args, options, source.here()
         node.requires_grad, node.depth = requires_grad, 0 if requires_grad else depth
 

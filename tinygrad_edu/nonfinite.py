@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from . import source
-from .arrays import is_finite
 from .graph import Node, no_grad
 
 LocalGradient = Callable[[Node, int, Any, Any, Sequence[Any]], Any]
@@ -84,7 +83,7 @@ def _gradient_cause(node: Node, grads: dict[Node, Any], local: LocalGradient) ->
 
 
 def _finite(value: Any) -> bool:
-    return is_finite(np.asarray(value))
+    return bool(np.isfinite(value).all())
 
 
 def _describe(node: Node) -> str:

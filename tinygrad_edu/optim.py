@@ -44,7 +44,9 @@ class Optimizer:
         for p in given:
             if not isinstance(p, Tensor) or (p.node.op and p.requires_grad):
                 what = f"the result of {p.node.op}" if isinstance(p, Tensor) else f"a {type(p).__name__}"
-                raise TypeError(f"An optimiser updates leaf Tensors, made with requires_grad=True, but got {what}.")
+                raise TypeError(
+                    f"An optimiser updates leaf Tensors, made with requires_grad=True, but got {what}."
+                )
         if not set(self.parameters()).isdisjoint(given):
             raise ValueError("A parameter can be in only one group.")
         group = {**self.defaults, **group, "params": list(dict.fromkeys(given))}
@@ -60,7 +62,9 @@ class Optimizer:
         """The learning rate. Setting it sets every group's."""
         rates = [group["lr"] for group in self.param_groups]
         if len(set(rates)) > 1:
-            raise ValueError(f"The groups have different rates, {rates}. Use optimizer.param_groups[i]['lr'].")
+            raise ValueError(
+                f"The groups have different rates, {rates}. Use optimizer.param_groups[i]['lr']."
+            )
         return rates[0]
 
     @lr.setter
@@ -102,7 +106,9 @@ class Optimizer:
                 if not is_finite(value):
                     name = p.name or leaf.path or f"the parameter of shape {p.shape}"
                     cause = "The next value" if is_finite(leaf.grad) else "The gradient"
-                    raise FloatingPointError(f"{cause} of {name} is not finite, so this step changed nothing.")
+                    raise FloatingPointError(
+                        f"{cause} of {name} is not finite, so this step changed nothing."
+                    )
                 updates.append((p, value, state))
         return updates
 

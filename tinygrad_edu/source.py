@@ -63,7 +63,9 @@ def enter(module: tuple[str, bool]) -> Place:
 def describe(place: Place) -> str:
     """A place as ``file:line``."""
     for code, offset in place[0]:
-        return next(f"{code.co_filename}:{line}" for start, end, line in code.co_lines() if start <= offset < end)
+        return next(
+            f"{code.co_filename}:{line}" for start, end, line in code.co_lines() if start <= offset < end
+        )
     return "an unknown line"
 
 

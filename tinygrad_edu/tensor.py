@@ -37,7 +37,9 @@ class Tensor(ArrayMethods):
     ) -> None:
         value = as_array(data, dtype)
         if value.dtype not in FLOATS and value.dtype.kind not in "biu":
-            raise TypeError(f"A Tensor holds float64, float32, integers or bools, but got dtype={value.dtype}.")
+            raise TypeError(
+                f"A Tensor holds float64, float32, integers or bools, but got dtype={value.dtype}."
+            )
         value.setflags(False)
         self.node, self._base = Node(value), None
         self.name, self.requires_grad = name, requires_grad
@@ -222,7 +224,9 @@ class Tensor(ArrayMethods):
     def item(self) -> Any:
         """The one value, as a Python number."""
         if self.node.value.size != 1:
-            raise ValueError(f"Only a Tensor with one entry is a number, but this one has shape {self.shape}.")
+            raise ValueError(
+                f"Only a Tensor with one entry is a number, but this one has shape {self.shape}."
+            )
         return self.node.value.item()
 
     def _refuse_to_cut_graph(self) -> None:
@@ -319,10 +323,16 @@ def _constant(x: Any, dtype: np.dtype[Any]) -> Node:
 
 
 def _seed(root: Tensor, seed: Any) -> Array:
-    return autodiff.unit_seed(root.node) if seed is None or not root.requires_grad else root._conformed(seed, "seed")
+    return (
+        autodiff.unit_seed(root.node)
+        if seed is None or not root.requires_grad
+        else root._conformed(seed, "seed")
+    )
 
 
-def grad(output: Tensor, inputs: Sequence[Tensor], seed: Any = None, create_graph: bool = False) -> tuple[Tensor, ...]:
+def grad(
+    output: Tensor, inputs: Sequence[Tensor], seed: Any = None, create_graph: bool = False
+) -> tuple[Tensor, ...]:
     """The gradient of ``output`` for each of ``inputs``: zeros for one that it does not depend on.
 
     No ``.grad`` changes. With ``create_graph`` the results can be differentiated again.
@@ -350,7 +360,9 @@ def grad(output: Tensor, inputs: Sequence[Tensor], seed: Any = None, create_grap
 
     found = [np.zeros_like(x) if (g := totals[x.node.leaf or x.node]) is None else g for x in inputs]
     in_graph = [isinstance(g, Tensor) and g.requires_grad for g in found]
-    return tuple(wrap(g.node) if kept else Tensor(g, requires_grad=create_graph) for g, kept in zip(found, in_graph))
+    return tuple(
+        wrap(g.node) if kept else Tensor(g, requires_grad=create_graph) for g, kept in zip(found, in_graph)
+    )
 
 
 def _lift(node: Node) -> Any:

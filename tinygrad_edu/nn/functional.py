@@ -77,7 +77,9 @@ def _over(reduction: str, count: int) -> int | None:
 def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     """The mean of ``(input - target)²`` over all entries."""
     a = as_tensor(input)
-    return a.apply(losses.squared_error, (a, paired(target, a)), {"over": _over(reduction, a.node.value.size)})
+    return a.apply(
+        losses.squared_error, (a, paired(target, a)), {"over": _over(reduction, a.node.value.size)}
+    )
 
 
 def half_mse_loss(input: Any, target: Any) -> Tensor:

@@ -22,7 +22,9 @@ from .module import Module, Parameter
 class Linear(Module):
     """``x @ weight.T + bias``, from (m, in_features) to (m, out_features). Starts uniform in ±1/√in_features."""
 
-    def __init__(self, in_features: int, out_features: int, bias: bool = True, *, dtype: DTypeLike | None = None):
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, dtype: DTypeLike | None = None
+    ):
         self.in_features = require_count("in_features", in_features)
         self.out_features = require_count("out_features", out_features)
         self.weight = Parameter(np.zeros((out_features, in_features)), dtype=dtype)

@@ -51,7 +51,10 @@ class Module:
             elif (leaf := member.node.leaf) and _is_deeper(path, leaf.path):
                 leaf.path = path
         kind = type(self)
-        self._label = f"{self._path}: {kind.__name__}".removeprefix(": "), kind.__module__.startswith("tinygrad_edu.")
+        self._label = (
+            f"{self._path}: {kind.__name__}".removeprefix(": "),
+            kind.__module__.startswith("tinygrad_edu."),
+        )
         return self._label
 
     # Finding things
@@ -64,7 +67,9 @@ class Module:
         for name, value in self._attributes():
             yield from _found_in(value, name)
 
-    def _tree(self, prefix: str = "", above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Module | Tensor]]:
+    def _tree(
+        self, prefix: str = "", above: tuple[Module, ...] = ()
+    ) -> Iterator[tuple[str, Module | Tensor]]:
         """The modules and parameters at any depth, once for each path to them."""
         for name, member in self._members():
             if not any(member is module for module in (self, *above)):  # a child may point at its parent
@@ -148,7 +153,9 @@ class Module:
     def __repr__(self) -> str:
         settings = self.extra_repr()
         lines = [
-            f"({name}): {member!r}" if isinstance(member, Module) else f"({name}): Parameter{list(member.shape)}"
+            f"({name}): {member!r}"
+            if isinstance(member, Module)
+            else f"({name}): Parameter{list(member.shape)}"
             for name, member in self._members()
             if isinstance(member, Module) or settings is None
         ]

@@ -13,7 +13,9 @@ from ..tensor import Tensor
 from .module import Module
 
 # bias, bias_ih_l0, hidden_biases, b, b1, bh, b_out, and any of these with a list's index after it
-_BIAS_NAME = re.compile(r"(^|\.)([^.]*(bias|intercept)[^.]*|b[a-z]?\d*(_[^.]*)?|[^.]*_b\d*)(\.\d+)*$", re.IGNORECASE)
+_BIAS_NAME = re.compile(
+    r"(^|\.)([^.]*(bias|intercept)[^.]*|b[a-z]?\d*(_[^.]*)?|[^.]*_b\d*)(\.\d+)*$", re.IGNORECASE
+)
 
 
 def weights(model: Module) -> list[Tensor]:
@@ -38,7 +40,11 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> T
             f"clip_grad_norm_ takes some parameters and a max_norm of at least 0, but got {len(given)} and "
             f"{max_norm}. An iterator such as model.parameters() can be used only once."
         )
-    fresh = [(leaf, leaf.grad) for p in given if (leaf := p.node.leaf) and leaf.grad is not None and not leaf.applied_by]
+    fresh = [
+        (leaf, leaf.grad)
+        for p in given
+        if (leaf := p.node.leaf) and leaf.grad is not None and not leaf.applied_by
+    ]
     norm = math.hypot(*(_norm(grad) for _, grad in fresh))
     if max_norm < norm < math.inf:  # a gradient that is not finite is left for the optimiser to refuse
         for leaf, grad in fresh:

@@ -16,7 +16,11 @@ def _pairwise(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
 
     def forward(a: Any, b: Any) -> Any:
         out = ufunc(a, b)
-        if out.ndim == 2 and (m := len(out)) == out.shape[1] > 1 and {np.shape(a), np.shape(b)} == {(m,), (m, 1)}:
+        if (
+            out.ndim == 2
+            and (m := len(out)) == out.shape[1] > 1
+            and {np.shape(a), np.shape(b)} == {(m,), (m, 1)}
+        ):
             source.warn(
                 f"Shapes {a.shape} and {b.shape} broadcast to {out.shape}: every entry meets every other. "
                 f"To pair them sample by sample, give both one shape with .reshape(-1, 1). "
@@ -110,7 +114,9 @@ _leaky_relu = Op(
     forward=lambda z, slope: np.where(z > 0, z, slope * z),
     vjps=[lambda g, out, z, slope: np.where(z > 0, g, slope * g)],
 )
-_heaviside = Op("heaviside", forward=lambda z, at_zero: np.heaviside(z, at_zero), vjps=[lambda g, *_, **__: 0 * g])
+_heaviside = Op(
+    "heaviside", forward=lambda z, at_zero: np.heaviside(z, at_zero), vjps=[lambda g, *_, **__: 0 * g]
+)
 sign = Op("sign", forward=np.sign, vjps=[lambda g, out, z: 0 * g])
 
 
@@ -150,7 +156,11 @@ minimum = Op("minimum", forward=_pairwise(np.minimum), vjps=_CHOICE_RULES, notat
 def maximum(a: Any, b: Any) -> Any:
     """The larger of each pair. Against a constant zero this is ``relu``, whose slope at the tie is 0."""
     for z, floor in ((a, b), (b, a)):
-        if not isinstance(floor, Operand) and np.shape(floor) in ((), np.shape(z)) and not np.any(operand(floor)):
+        if (
+            not isinstance(floor, Operand)
+            and np.shape(floor) in ((), np.shape(z))
+            and not np.any(operand(floor))
+        ):
             return relu(z)
     return _maximum(a, b)
 

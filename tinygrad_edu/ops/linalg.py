@@ -61,7 +61,11 @@ def _matmul_right(g: Any, out: Any, a: Any, b: Any) -> Any:
 
 
 matmul = Op(
-    "matmul", forward=_matmul_forward, vjps=[_matmul_left, _matmul_right], notation="{0} {1}", multilinear=True
+    "matmul",
+    forward=_matmul_forward,
+    vjps=[_matmul_left, _matmul_right],
+    notation="{0} {1}",
+    multilinear=True,
 )
 
 

@@ -102,7 +102,9 @@ _norm = Op(
     forward=lambda x, axis, keepdims: np.sqrt(np.add.reduce(x * x, axis, keepdims=keepdims)),
     vjps=[_norm_rule],
 )
-_cumsum = Op("cumsum", forward=np.cumsum, vjps=[lambda g, out, x, axis: np.flip(np.flip(g, axis).cumsum(axis), axis)])
+_cumsum = Op(
+    "cumsum", forward=np.cumsum, vjps=[lambda g, out, x, axis: np.flip(np.flip(g, axis).cumsum(axis), axis)]
+)
 _logsumexp = Op(
     "logsumexp",
     forward=_logsumexp_forward,

@@ -10,19 +10,21 @@ from ..graph import Node, walk
 from ..ops import elementwise
 
 LEAST_EPOCHS = 20  # a shorter run cannot be said to have settled
-VANISHING = 1e-3  # a layer's gradient, as a share of the last layer's
+VANISHING = 0.03  # a layer's gradient, as a share of the last layer's
 
 
 def advice(losses: list[float], base_rate: float | None, cost: Node) -> str | None:
     """What went wrong, if anything. ``cost`` is the last step's, with its graph and gradients."""
     first, last = losses[0], losses[-1]
     if first > 0 and last > 10 * max(first, base_rate or 0):
-        return f"Training is diverging: the cost rose from {first:.4g} to {last:.4g}. Try a lower learning rate."
+        return (
+            f"Training is diverging: the cost rose from {first:.4g} to {last:.4g}. Try a lower learning rate."
+        )
     if not base_rate or len(losses) < LEAST_EPOCHS:
         return None
     span = len(losses) // 10
     before, after = np.mean(losses[-2 * span : -span]), np.mean(losses[-span:])
-    if abs(after - base_rate) > 0.01 * base_rate or before - after > 0.001 * base_rate:
+    if abs(after - base_rate) > 0.01 * base_rate or before - after > 0.005 * base_rate:
         return None
     nodes = walk(cost)
     causes = [*_dead_units(nodes), *_vanishing_gradients(nodes)] or [

@@ -35,7 +35,9 @@ class History:
     diverged: bool = False
 
     def __repr__(self) -> str:
-        last = [f"{name}={values[-1]:.6g}" for name, values in vars(self).items() if values and name != "diverged"]
+        last = [
+            f"{name}={values[-1]:.6g}" for name, values in vars(self).items() if values and name != "diverged"
+        ]
         return f"History({', '.join([f'{len(self.loss)} epochs', *last, *['diverged'] * self.diverged])})"
 
 
@@ -62,7 +64,9 @@ def fit(
     if batch_size is not None:
         require_count("batch_size", batch_size)
     if set(model.parameters()).isdisjoint(optimizer.parameters()):
-        raise ValueError("The optimiser holds none of this model's parameters. Build it from model.parameters().")
+        raise ValueError(
+            "The optimiser holds none of this model's parameters. Build it from model.parameters()."
+        )
     if validation is not None and not (isinstance(validation, (tuple, list)) and len(validation) == 2):
         raise TypeError(f"validation is a pair (x, y), but got a {type(validation).__name__}.")
     x, y = data.samples(model, x, y)
@@ -121,7 +125,11 @@ def _step(cost: Tensor, optimizer: Optimizer) -> str | None:
 
 
 def _validate(
-    model: Module, objective: Objective, pair: tuple[Tensor, Tensor], into: History, set_training: Callable[[bool], None]
+    model: Module,
+    objective: Objective,
+    pair: tuple[Tensor, Tensor],
+    into: History,
+    set_training: Callable[[bool], None],
 ) -> None:
     x, y = pair
     set_training(False)

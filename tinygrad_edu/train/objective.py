@@ -17,7 +17,12 @@ from ..tensor import Tensor
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 
 # For each built-in loss of one output per label: the output that is midway between the labels 0 and 1.
-_MIDWAY = {F.binary_cross_entropy: 0.5, F.binary_cross_entropy_with_logits: 0.0, F.mse_loss: 0.5, F.half_mse_loss: 0.5}
+_MIDWAY = {
+    F.binary_cross_entropy: 0.5,
+    F.binary_cross_entropy_with_logits: 0.0,
+    F.mse_loss: 0.5,
+    F.half_mse_loss: 0.5,
+}
 
 
 class Objective:
@@ -25,7 +30,9 @@ class Objective:
 
     def __init__(self, model: Module, loss: LossFunction, l2: float, labels: Tensor):
         if isinstance(loss, type) or not callable(loss):
-            raise TypeError(f"loss is a function such as F.mse_loss, or a module such as nn.MSELoss(), not {loss!r}.")
+            raise TypeError(
+                f"loss is a function such as F.mse_loss, or a module such as nn.MSELoss(), not {loss!r}."
+            )
         if not 0 <= l2 < np.inf:
             raise ValueError(f"l2 must be a finite number of at least 0, but got {l2}.")
         self.loss, self.l2, self.labels = loss, l2, labels
@@ -33,7 +40,9 @@ class Objective:
         function = loss.function if isinstance(loss, Loss) else loss
         self.kind = next((known for known in (F.cross_entropy, *_MIDWAY) if function is known), None)
         y = labels.numpy()
-        self.classifies = self.kind is F.cross_entropy or (self.kind is not None and bool(((y == 0) | (y == 1)).all()))
+        self.classifies = self.kind is F.cross_entropy or (
+            self.kind is not None and bool(((y == 0) | (y == 1)).all())
+        )
 
     def cost(self, output: Tensor, y: Tensor) -> Tensor:
         if self.kind is None and isinstance(output, Tensor) and pairable(y.shape, output.shape):
