@@ -33,10 +33,16 @@ class Node:
 
     args: Sequence[Any]  # with `options`, what op.forward was called on
     options: dict[str, Any]
-    place: source.Place  # the user's instruction that called it
 
-    def __init__(self, value: Any, name: str | None = None, leaf: Leaf | None = None) -> None:
+    def __init__(
+        self,
+        value: Any,
+        name: str | None = None,
+        leaf: Leaf | None = None,
+        place: source.Place = source.NOWHERE,
+    ) -> None:
         self.value = value  # a read-only array, or a Python number
+        self.place = place  # where in the user's code it was made
         self.name = name
         self.leaf = leaf
         self.requires_grad = leaf is not None
@@ -91,12 +97,14 @@ def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits:
         elif type(value) is np.ndarray and value.dtype.kind != "f":
             all_floats = False
     if not all_floats and (requires_grad or not op.moves):
-        args = _as_floats(args)
+        args = as_floats(args)
 
     value = np.asarray(QUIET.copy().run(op.forward, *args, **options))
     value.setflags(False)  # read-only
     node = Node(value)
     if op.vjps is None or value.dtype.kind != "f":
+        if mode.recording and requires_grad:  # a mask such as Z > 0: no gradient passes, but formulas show it
+            node.op, node.inputs, node.args, node.options = op, inputs, args, options
         return node
 
     if mode.recording and (requires_grad or (depth := _shown_depth(inputs))):
@@ -104,8 +112,12 @@ def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits:
             raise TypeError(
                 f"{op} has {len(op.vjps)} rule(s), one per input, but got {len(inputs)} input(s)."
             )
-        node.op, node.inputs, node.args, node.options, node.place = op, inputs, args, options, source.here()
-        node.requires_grad, node.depth = requires_grad, 0 if requires_grad else depth
+        node.op, node.inputs, node.args, node.options = op, inputs, tuple(args), options
+        node.requires_grad, node.depth, node.place = (
+            requires_grad,
+            0 if requires_grad else depth,
+            source.here(),
+        )
 
     # σ(40) rounds to 1, and no loss could recover 40 from that. So probabilities carry their logits along.
     if op.squashes:
@@ -115,7 +127,7 @@ def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits:
     return node
 
 
-def _as_floats(args: list[Any]) -> list[Any]:
+def as_floats(args: list[Any]) -> list[Any]:
     """Masks and integers count as floats, of the other operands' width, so that nothing wraps around."""
     arrays = [x for x in args if type(x) is np.ndarray]
     dtype = next((x.dtype for x in arrays if x.dtype.kind == "f"), FLOATS[0])

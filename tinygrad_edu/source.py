@@ -5,16 +5,17 @@ from __future__ import annotations
 import sys
 import threading
 import warnings
-from types import CodeType, FrameType
-from typing import TypeAlias
+from types import FrameType
+from typing import Any, TypeAlias
 
-# The user's running instructions, innermost first, each a code object and an offset in it. No frame is held,
-# so none of their data is kept alive.
-Instructions = list[tuple[CodeType, int]]
+# The user's running instructions, innermost first: (code, offset, code, offset, ...). No frame is held, so none
+# of their data is kept alive, and the tuple is flat so that the garbage collector can ignore it.
+Instructions = tuple[Any, ...]
 # One call of a module: its label, and the call that it was made within.
 Call: TypeAlias = "tuple[str, Call | None]"
 Place: TypeAlias = "tuple[Instructions, Call | None]"
 
+NOWHERE: Place = (), None
 NEAREST_FRAMES = 4
 
 
@@ -28,19 +29,19 @@ class _LibraryFiles(dict[str, bool]):
 
 
 class _Current(threading.local):
-    place: Place = [], None  # its instructions are known while one of our own modules runs
+    place = NOWHERE  # its instructions are known while one of our own modules runs
 
 
 _in_library, current = _LibraryFiles(), _Current()
 
 
 def _user_instructions() -> Instructions:
-    found: Instructions = []
+    found: Instructions = ()
     frame: FrameType | None = sys._getframe(3)  # past our caller and its own
     while frame:
         if not _in_library[(code := frame.f_code).co_filename]:
-            found.append((code, frame.f_lasti))
-            if len(found) == NEAREST_FRAMES:
+            found += code, frame.f_lasti
+            if len(found) == 2 * NEAREST_FRAMES:
                 break
         frame = frame.f_back
     return found
@@ -56,22 +57,32 @@ def enter(module: tuple[str, bool]) -> Place:
     """Note that a module starts to run. Returns what to set ``current.place`` back to when it ends."""
     (label, is_ours), outer = module, current.place
     # None of the user's code runs in a module of ours, so one look at the stack serves all of its ops.
-    current.place = (outer[0] or _user_instructions()) if is_ours else [], (label, outer[1])
+    current.place = (outer[0] or _user_instructions()) if is_ours else (), (label, outer[1])
     return outer
 
 
 def describe(place: Place) -> str:
     """A place as ``file:line``."""
-    for code, offset in place[0]:
-        return next(
-            f"{code.co_filename}:{line}" for start, end, line in code.co_lines() if start <= offset < end
-        )
-    return "an unknown line"
+    if not place[0]:
+        return "an unknown line"
+    code, offset = place[0][:2]
+    return next(f"{code.co_filename}:{line}" for start, end, line in code.co_lines() if start <= offset < end)
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    """The nearest frame that is not ours, and how far up it is from our caller."""
+    frame, distance = sys._getframe(1), 0
+    while _in_library[frame.f_code.co_filename] and frame.f_back:
+        frame, distance = frame.f_back, distance + 1
+    return frame, distance
+
+
+def user_variables() -> dict[str, Any]:
+    """The variables that the user's running code can see, its own first."""
+    frame, _ = _user_frame()
+    return {**frame.f_locals, **{k: v for k, v in frame.f_globals.items() if k not in frame.f_locals}}
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's line, however deep in the library the cause was seen."""
-    frame, level = sys._getframe(), 1
-    while _in_library[frame.f_code.co_filename] and frame.f_back:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, category, stacklevel=_user_frame()[1] + 1)

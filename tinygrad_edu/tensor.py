@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import autodiff
+from . import autodiff, source
 from .arrays import FLOATS, Array, as_array
 from .graph import Leaf, Node, mode, record
 from .methods import ArrayMethods
@@ -41,7 +41,7 @@ class Tensor(ArrayMethods):
                 f"A Tensor holds float64, float32, integers or bools, but got dtype={value.dtype}."
             )
         value.setflags(False)
-        self.node, self._base = Node(value), None
+        self.node, self._base = Node(value, place=source.here()), None
         self.name, self.requires_grad = name, requires_grad
 
     def apply(self, op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Tensor:
@@ -87,7 +87,7 @@ class Tensor(ArrayMethods):
         self._require_leaf("requires_grad")
         if self.dtype not in FLOATS:
             raise TypeError(f"Only floats have gradients, but this Tensor has dtype={self.dtype}.")
-        self.node = Node(self.node.value, self.name, Leaf() if wanted else None)
+        self.node = Node(self.node.value, self.name, Leaf() if wanted else None, self.node.place)
 
     def detach(self) -> Tensor:
         """The same values, outside any graph."""
@@ -112,7 +112,7 @@ class Tensor(ArrayMethods):
         """Give a leaf a new value, unchecked and uncopied. Its gradient stays readable until the next pass."""
         value.setflags(False)
         old = self.node
-        self.node = Node(value, old.name, old.leaf)
+        self.node = Node(value, old.name, old.leaf, old.place)
         if old.leaf:
             old.leaf.stale = True
 

@@ -7,10 +7,10 @@ import numpy as np
 from helpers import close
 from hypothesis import given
 from hypothesis import strategies as st
+from tinygrad_edu.models import by_hand
 
 from tinygrad_edu import models, nn
 from tinygrad_edu.graph import walk
-from tinygrad_edu.models import by_hand
 from tinygrad_edu.nn import functional as F
 
 width = st.integers(1, 7)

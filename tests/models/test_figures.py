@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from sklearn.datasets import make_moons
+from tinygrad_edu.models import starts
 
 import tinygrad_edu as tg
 from tinygrad_edu import models, nn, optim
-from tinygrad_edu.models import starts
 from tinygrad_edu.nn import functional as F
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from op_cases import CASES
 
 import tinygrad_edu as tg
+from tinygrad_edu.notation import terms
 
 every_case = pytest.mark.parametrize("name", CASES)
 STEP = 1e-6
@@ -83,6 +84,7 @@ def test_float32_stays_float32_both_ways(name, data):
 def test_every_op_in_the_package_has_a_case(monkeypatch):
     modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(tg.__path__, "tinygrad_edu.")]
     defined = {op for module in modules for op in vars(module).values() if isinstance(op, tg.Op)}
+    defined -= {terms.SCALE, terms.TOTAL}  # parts of printed formulas, which no Tensor meets
     called, record = set(), tg.tensor.record
     monkeypatch.setattr(tg.tensor, "record", lambda op, *rest: called.add(op) or record(op, *rest))
 

@@ -37,27 +37,23 @@ add = Op(
     "add",
     forward=_pairwise(np.add),
     vjps=[lambda g, out, a, b: g, lambda g, out, a, b: g],
-    notation="{0} + {1}",
 )
 subtract = Op(
     "subtract",
     forward=_pairwise(np.subtract),
     vjps=[lambda g, out, a, b: g, lambda g, out, a, b: -g],
-    notation="{0} - {1}",
 )
 multiply = Op(
     "multiply",
     forward=_pairwise(np.multiply),
     vjps=[lambda g, out, a, b: g * b, lambda g, out, a, b: g * a],
-    notation=r"{0} \odot {1}",
 )
 divide = Op(
     "divide",
     forward=_pairwise(np.divide),
     vjps=[lambda g, out, a, b: g / b, lambda g, out, a, b: -g * out / b],
-    notation=r"\frac{{{0}}}{{{1}}}",
 )
-negative = Op("negative", forward=np.negative, vjps=[lambda g, out, x: -g], notation="-{0}")
+negative = Op("negative", forward=np.negative, vjps=[lambda g, out, x: -g])
 
 
 def _power_base(g: Any, out: Any, a: Any, b: Any) -> Any:
@@ -71,7 +67,6 @@ power = Op(
     "power",
     forward=lambda a, b: a**b,
     vjps=[_power_base, lambda g, out, a, b: g * out * np.log(a + (a == 0))],  # 0ᵇ is flat in b
-    notation="{{{0}}}^{{{1}}}",
 )
 
 # Functions of one value
@@ -80,7 +75,7 @@ exp = Op("exp", forward=np.exp, vjps=[lambda g, out, x: g * out], notation=r"\ex
 expm1 = Op("expm1", forward=np.expm1, vjps=[lambda g, out, x: g * np.exp(x)])
 log = Op("log", forward=np.log, vjps=[lambda g, out, x: g / x], notation=r"\ln({0})")
 log1p = Op("log1p", forward=np.log1p, vjps=[lambda g, out, x: g / (1 + x)])
-sqrt = Op("sqrt", forward=np.sqrt, vjps=[lambda g, out, x: g / (2 * out)], notation=r"\sqrt{{{0}}}")
+sqrt = Op("sqrt", forward=np.sqrt, vjps=[lambda g, out, x: g / (2 * out)], notation=r"\sqrt{0}")
 sin = Op("sin", forward=np.sin, vjps=[lambda g, out, x: g * np.cos(x)], notation=r"\sin({0})")
 cos = Op("cos", forward=np.cos, vjps=[lambda g, out, x: -g * np.sin(x)], notation=r"\cos({0})")
 abs = Op("abs", forward=np.abs, vjps=[lambda g, out, x: g * np.sign(x)], notation="|{0}|")
@@ -101,21 +96,27 @@ sigmoid = Op(
     vjps=[lambda g, out, z: g * out * (1 - out)],
     notation=r"\sigma({0})",
     squashes=True,
+    code="np.exp(-np.logaddexp(0, -{0}))",
 )
 tanh = Op("tanh", forward=np.tanh, vjps=[lambda g, out, z: g * (1 - out**2)], notation=r"\tanh({0})")
-relu = Op("relu", forward=_positive_part, vjps=[lambda g, out, z: g * (z > 0)])
+relu = Op("relu", forward=_positive_part, vjps=[lambda g, out, z: g * (z > 0)], code="np.maximum({0}, 0)")
 softplus = Op(
     "softplus",
     forward=lambda z: _positive_part(z) + np.log1p(np.exp(-np.abs(z))),
     vjps=[lambda g, out, z: g * sigmoid(z)],
+    code="np.logaddexp(0, {0})",
 )
 _leaky_relu = Op(
     "leaky_relu",
     forward=lambda z, slope: np.where(z > 0, z, slope * z),
     vjps=[lambda g, out, z, slope: np.where(z > 0, g, slope * g)],
+    code="np.where({0} > 0, {0}, {slope} * {0})",
 )
 _heaviside = Op(
-    "heaviside", forward=lambda z, at_zero: np.heaviside(z, at_zero), vjps=[lambda g, *_, **__: 0 * g]
+    "heaviside",
+    forward=lambda z, at_zero: np.heaviside(z, at_zero),
+    vjps=[lambda g, *_, **__: 0 * g],
+    code="np.heaviside({0}, {at_zero})",
 )
 sign = Op("sign", forward=np.sign, vjps=[lambda g, out, z: 0 * g])
 
@@ -149,8 +150,20 @@ def _if_chosen(g: Any, out: Any, mine: Any, other: Any) -> Any:
 
 
 _CHOICE_RULES = [_if_chosen, lambda g, out, a, b: _if_chosen(g, out, b, a)]
-_maximum = Op("maximum", forward=_pairwise(np.maximum), vjps=_CHOICE_RULES, notation=r"\max({0}, {1})")
-minimum = Op("minimum", forward=_pairwise(np.minimum), vjps=_CHOICE_RULES, notation=r"\min({0}, {1})")
+_maximum = Op(
+    "maximum",
+    forward=_pairwise(np.maximum),
+    vjps=_CHOICE_RULES,
+    notation=r"\max({0}, {1})",
+    code="np.maximum({0}, {1})",
+)
+minimum = Op(
+    "minimum",
+    forward=_pairwise(np.minimum),
+    vjps=_CHOICE_RULES,
+    notation=r"\min({0}, {1})",
+    code="np.minimum({0}, {1})",
+)
 
 
 def maximum(a: Any, b: Any) -> Any:
@@ -173,13 +186,13 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
 
 # Comparisons and logic: their boolean results are constants.
 
-less = Op("less", _pairwise(np.less), None, "{0} < {1}")
-less_equal = Op("less_equal", _pairwise(np.less_equal), None, r"{0} \le {1}")
-greater = Op("greater", _pairwise(np.greater), None, "{0} > {1}")
-greater_equal = Op("greater_equal", _pairwise(np.greater_equal), None, r"{0} \ge {1}")
-equal = Op("equal", _pairwise(np.equal), None, "{0} = {1}")
-not_equal = Op("not_equal", _pairwise(np.not_equal), None, r"{0} \ne {1}")
-logical_and = Op("logical_and", _pairwise(np.logical_and), None, r"{0} \land {1}")
-logical_or = Op("logical_or", _pairwise(np.logical_or), None, r"{0} \lor {1}")
-logical_xor = Op("logical_xor", _pairwise(np.logical_xor), None, r"{0} \oplus {1}")
-logical_not = Op("logical_not", np.logical_not, None, r"\lnot {0}")
+less = Op("less", _pairwise(np.less), None)
+less_equal = Op("less_equal", _pairwise(np.less_equal), None)
+greater = Op("greater", _pairwise(np.greater), None)
+greater_equal = Op("greater_equal", _pairwise(np.greater_equal), None)
+equal = Op("equal", _pairwise(np.equal), None)
+not_equal = Op("not_equal", _pairwise(np.not_equal), None)
+logical_and = Op("logical_and", _pairwise(np.logical_and), None)
+logical_or = Op("logical_or", _pairwise(np.logical_or), None)
+logical_xor = Op("logical_xor", _pairwise(np.logical_xor), None)
+logical_not = Op("logical_not", np.logical_not, None)

@@ -35,14 +35,14 @@ def _index_part(part: Any, shape: tuple[int, ...]) -> Any:
     return array.astype(np.intp)
 
 
-def _may_repeat(index: Index) -> bool:
+def may_repeat(index: Index) -> bool:
     return any(isinstance(part, np.ndarray) and part.dtype != bool for part in index)
 
 
 def _scatter(*pieces: Array, indices: tuple[Index, ...], shape: tuple[int, ...]) -> Array:
     total = np.zeros(shape, np.result_type(pieces[0]))
     for piece, index in zip(pieces, indices):
-        if _may_repeat(index):
+        if may_repeat(index):
             np.add.at(total, index, piece)  # `+=` would count a repeated position once
         else:
             total[index] += piece
@@ -61,6 +61,7 @@ scatter: Op = Op(
     forward=_scatter,
     vjps=[lambda g, out, pieces, i, indices, shape: g[indices[i]]],
     variadic=True,
+    code="scatter([{all}], {indices}, {shape})",
 )
 
 
@@ -72,7 +73,7 @@ def _assigned(x: Array, value: Any, index: Index) -> Array:
 
 def _assigned_value_rule(g: Any, out: Any, x: Any, value: Any, index: Index) -> Any:
     g = g[index]
-    if _may_repeat(index):  # of several writes to one position, only the last shows
+    if may_repeat(index):  # of several writes to one position, only the last shows
         writes = positions(g)
         g = np.where(_assigned(np.zeros(x.shape, np.intp), writes, index)[index] == writes, g, 0)
     return g[(None,) * (value.ndim - g.ndim)] if value.ndim > g.ndim else g
@@ -82,4 +83,5 @@ setitem: Op = Op(
     "setitem",
     forward=_assigned,
     vjps=[lambda g, out, x, value, index: setitem(g, 0, index=index), _assigned_value_rule],
+    code="assigned({0}, {1}, {index})",
 )

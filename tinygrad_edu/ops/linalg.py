@@ -49,11 +49,15 @@ def _as_matrices(g: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
 
 
 def _matmul_left(g: Any, out: Any, a: Any, b: Any) -> Any:
+    if a.ndim == 1 and b.ndim <= 2:
+        return g * b if b.ndim == 1 else b @ g
     g, _, b = _as_matrices(g, a, b)
     return g @ b.mT
 
 
 def _matmul_right(g: Any, out: Any, a: Any, b: Any) -> Any:
+    if b.ndim == 1 and a.ndim <= 2:
+        return g * a if a.ndim == 1 else a.T @ g
     g, a, matrix = _as_matrices(g, a, b)
     if a.ndim > matrix.ndim == 2 and a.size and g.size:  # one tall product, not a matrix per sample to sum
         a, g = a.reshape(-1, a.shape[-1]), g.reshape(-1, g.shape[-1])
@@ -64,7 +68,6 @@ matmul = Op(
     "matmul",
     forward=_matmul_forward,
     vjps=[_matmul_left, _matmul_right],
-    notation="{0} {1}",
     multilinear=True,
 )
 
@@ -95,20 +98,21 @@ linear = Op(
         lambda g, out, x, w, b: g.T.dot(x) if x.size < LARGE else matmul(g.T, x),
         lambda g, out, x, w, b: g,
     ],
-    notation=r"{0} {1}^\top + {2}",
     multilinear=True,
+    code="{0} @ {1}.T + {2}",
 )
 
 
-def _einsum_forward(*xs: Array, terms: tuple[str, ...], result: str) -> Array:
+def _einsum_forward(*xs: Array, subscripts: str) -> Array:
     worth_planning = len(xs) > 1 and max(map(np.size, xs)) > 2000
-    return np.einsum(",".join(terms) + "->" + result, *xs, optimize=worth_planning)
+    return np.einsum(subscripts, *xs, optimize=worth_planning)
 
 
-def _einsum_rule(g: Any, out: Any, xs: Any, i: int, terms: tuple[str, ...], result: str) -> Any:
+def _einsum_rule(g: Any, out: Any, xs: Any, i: int, subscripts: str) -> Any:
     """Swap the roles of input i and the result: for 'ij,jk->ik', the first input gets 'ik,jk->ij'."""
+    *terms, result = subscripts.replace("->", ",").split(",")
     factors = [(result, g), *(pair for j, pair in enumerate(zip(terms, xs)) if j != i)]
-    unused = (letter for letter in string.ascii_letters if letter not in "".join(terms))
+    unused = (letter for letter in string.ascii_letters if letter not in subscripts)
     target = ""
     for letter, n in zip(terms[i], xs[i].shape):
         if letter in target:  # a diagonal, as in 'ii->'
@@ -118,15 +122,22 @@ def _einsum_rule(g: Any, out: Any, xs: Any, i: int, terms: tuple[str, ...], resu
         elif not any((letter, n) in zip(term, np.shape(x)) for term, x in factors):  # summed away alone
             factors.append((letter, np.ones(n, g.dtype)))
         target += letter
-    return _einsum(*(x for _, x in factors), terms=tuple(term for term, _ in factors), result=target)
+    return _einsum(*(x for _, x in factors), subscripts=",".join(term for term, _ in factors) + "->" + target)
 
 
-_einsum: Op = Op("einsum", forward=_einsum_forward, vjps=[_einsum_rule], variadic=True, multilinear=True)
+_einsum: Op = Op(
+    "einsum",
+    forward=_einsum_forward,
+    vjps=[_einsum_rule],
+    variadic=True,
+    multilinear=True,
+    code="np.einsum({subscripts}, {all})",
+)
 
 
 @functools.lru_cache(maxsize=256)
-def _spelled_out(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
-    """The letters of each input and of the result, with '...' and a missing '->' filled in."""
+def _spelled_out(subscripts: str, ndims: tuple[int, ...]) -> str:
+    """The subscripts, with '...' and a missing '->' filled in."""
     np.einsum(subscripts, *(np.zeros((1,) * ndim) for ndim in ndims))  # NumPy explains bad subscripts
     left, arrow, result = subscripts.replace(" ", "").partition("->")
     if not arrow:
@@ -134,12 +145,12 @@ def _spelled_out(subscripts: str, ndims: tuple[int, ...]) -> tuple[tuple[str, ..
     spare = "".join(c for c in string.ascii_letters if c not in subscripts)
     terms = left.split(",")
     dots = [spare[: ndim - len(term.replace("...", ""))][::-1] for term, ndim in zip(terms, ndims)]
-    return tuple(t.replace("...", d) for t, d in zip(terms, dots)), result.replace("...", max(dots, key=len))
+    left = ",".join(term.replace("...", letters) for term, letters in zip(terms, dots))
+    return left + "->" + result.replace("...", max(dots, key=len))
 
 
 def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Any:
     """As ``np.einsum``. Large contractions are always planned, whatever ``optimize`` says."""
     if not isinstance(subscripts, str):
         raise TypeError("einsum takes its subscripts as a string, such as 'ij,jk->ik'.")
-    terms, result = _spelled_out(subscripts, tuple(np.ndim(x) for x in operands))
-    return _einsum(*operands, terms=terms, result=result)
+    return _einsum(*operands, subscripts=_spelled_out(subscripts, tuple(np.ndim(x) for x in operands)))

@@ -31,6 +31,7 @@ squared_error = Op(
         lambda g, out, a, y, over: 2 * _each(g, over) * (a - y),
         lambda g, out, a, y, over: 2 * _each(g, over) * (y - a),
     ],
+    code="total(({0} - {1}) ** 2, {over})",
 )
 
 l2_penalty = Op(
@@ -38,6 +39,7 @@ l2_penalty = Op(
     forward=lambda *weights, strength: strength / 2 * sum(np.vdot(w, w) for w in weights),
     vjps=[lambda g, out, weights, i, strength: g * strength * weights[i]],
     variadic=True,
+    code="{strength} / 2 * sum(np.sum(w**2) for w in [{all}])",
 )
 
 
@@ -52,6 +54,7 @@ cross_entropy = Op(
         lambda g, out, z, labels, over: _each(g, over)[..., None] * (softmax(z) - _one_hot(labels, z)),
         lambda g, out, z, labels, over: np.zeros_like(labels),
     ],
+    code="total(logsumexp({0}, 1, False) - {0}[range(len({0})), np.intp({1})], {over})",
 )
 
 # Binary cross-entropy, -y ln a - (1 - y) ln(1 - a), for what is known of a = σ(z): z, a, or both.
@@ -68,6 +71,7 @@ bce_of_logits = Op(
         lambda g, out, z, y, over: _each(g, over) * (sigmoid(z) - y),
         lambda g, out, z, y, over: -_each(g, over) * z,
     ],
+    code="total(np.logaddexp(0, {0}) - {1} * {0}, {over})",
 )
 
 
@@ -85,6 +89,8 @@ def _slope(y: Any, yes: Any, no: Any) -> Any:
     return (1 - y) / no - y / yes
 
 
+_ENTROPY_CODE = "total(-np.log({0} ** {1} * (1 - {0}) ** (1 - {1})), {over})"
+
 bce_of_probabilities = Op(
     "binary_cross_entropy",
     forward=_from_probabilities,
@@ -92,6 +98,7 @@ bce_of_probabilities = Op(
         lambda g, out, a, y, over: _each(g, over) * _slope(y, *_sides(a, y)),
         lambda g, out, a, y, over: _each(g, over) * (np.log(1 - a) - np.log(a)),
     ],
+    code=_ENTROPY_CODE,
 )
 
 # With both, the value comes from z, which rounding has not touched, and the gradient goes through a, as in
@@ -106,6 +113,7 @@ bce_of_sigmoid = Op(
         lambda g, out, a, y, over, logits: _each(g, over) * (a - y) / (a * (1 - a)),
         lambda g, out, a, y, over, logits: _each(g, over) * (np.log(1 - a) - np.log(a)),
     ],
+    code=_ENTROPY_CODE,
 )
 
 
@@ -128,4 +136,5 @@ bce_of_saturated_sigmoid = Op(
         lambda g, out, a, y, z, over: -_each(g, over) * z,
         _saturated_logits_rule,
     ],
+    code="total(np.logaddexp(0, {2}) - {1} * {2}, {over})",
 )

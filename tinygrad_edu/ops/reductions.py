@@ -88,19 +88,38 @@ def _log_softmax_forward(z: Array, axis: Any) -> Array:
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-_sum = Op("sum", forward=np.add.reduce, vjps=[_sum_rule])
+_sum = Op(
+    "sum", forward=np.add.reduce, vjps=[_sum_rule], code="np.sum({0}, axis={axis}, keepdims={keepdims})"
+)
 _mean = Op(
     "mean",
     forward=lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims) / _count(np.asarray(x), axis),
     vjps=[lambda g, out, x, axis, keepdims: _sum_rule(g / _count(x, axis), out, x, axis, keepdims)],
+    code="np.mean({0}, axis={axis}, keepdims={keepdims})",
 )
-_max = Op("max", forward=np.maximum.reduce, vjps=[_extreme_rule])
-_min = Op("min", forward=np.minimum.reduce, vjps=[_extreme_rule])
-_prod = Op("prod", forward=np.multiply.reduce, vjps=[_prod_rule])
+_max = Op(
+    "max",
+    forward=np.maximum.reduce,
+    vjps=[_extreme_rule],
+    code="np.max({0}, axis={axis}, keepdims={keepdims})",
+)
+_min = Op(
+    "min",
+    forward=np.minimum.reduce,
+    vjps=[_extreme_rule],
+    code="np.min({0}, axis={axis}, keepdims={keepdims})",
+)
+_prod = Op(
+    "prod",
+    forward=np.multiply.reduce,
+    vjps=[_prod_rule],
+    code="np.prod({0}, axis={axis}, keepdims={keepdims})",
+)
 _norm = Op(
     "norm",
     forward=lambda x, axis, keepdims: np.sqrt(np.add.reduce(x * x, axis, keepdims=keepdims)),
     vjps=[_norm_rule],
+    code="np.sqrt(np.sum({0} ** 2, axis={axis}, keepdims={keepdims}))",
 )
 _cumsum = Op(
     "cumsum", forward=np.cumsum, vjps=[lambda g, out, x, axis: np.flip(np.flip(g, axis).cumsum(axis), axis)]
@@ -109,17 +128,20 @@ _logsumexp = Op(
     "logsumexp",
     forward=_logsumexp_forward,
     vjps=[lambda g, out, x, axis, keepdims: _aligned(g, x, axis, keepdims) * softmax(x, axis)],
+    code="logsumexp({0}, {axis}, {keepdims})",
 )
 _softmax = Op(
     "softmax",
     forward=_softmax_forward,
     vjps=[lambda g, out, z, axis: out * (g - (g * out).sum(axis, keepdims=True))],
     squashes=True,
+    code="np.exp({0} - logsumexp({0}, {axis}, True))",
 )
 _log_softmax = Op(
     "log_softmax",
     forward=_log_softmax_forward,
     vjps=[lambda g, out, z, axis: g - np.exp(out) * g.sum(axis, keepdims=True)],
+    code="{0} - logsumexp({0}, {axis}, True)",
 )
 
 

@@ -48,22 +48,36 @@ _reshape = Op(
     forward=lambda x, shape: np.asarray(x).reshape(shape),
     vjps=[lambda g, out, x, shape: g.reshape(x.shape)],
     moves=True,
+    code="np.reshape({0}, {shape})",
 )
 _transpose = Op(
     "transpose",
     forward=lambda x, axes: np.asarray(x).transpose(axes),
     vjps=[lambda g, out, x, axes: g.T if axes is None else g.transpose(tuple(np.argsort(axes).tolist()))],
     moves=True,
+    code="np.transpose({0}, {axes})",
 )
-_broadcast_to = Op("broadcast_to", forward=_filled, vjps=[lambda g, out, x, shape: g], moves=True)
-unbroadcast = Op("unbroadcast", forward=_summed_to, vjps=[lambda g, out, x, shape: broadcast_to(g, x.shape)])
+_broadcast_to = Op(
+    "broadcast_to",
+    forward=_filled,
+    vjps=[lambda g, out, x, shape: g],
+    moves=True,
+    code="np.broadcast_to({0}, {shape})",
+)
+unbroadcast = Op(
+    "unbroadcast",
+    forward=_summed_to,
+    vjps=[lambda g, out, x, shape: broadcast_to(g, x.shape)],
+    code="summed_to({0}, {shape})",
+)
 _astype = Op(
     "astype",
     forward=lambda x, dtype: np.asarray(x).astype(dtype),
     vjps=[lambda g, out, x, dtype: g],
     moves=True,
+    code="np.asarray({0}, {dtype})",
 )
-copy = Op("copy", forward=np.copy, vjps=[lambda g, out, x: g], notation="{0}", moves=True)
+copy = Op("copy", forward=np.copy, vjps=[lambda g, out, x: g], moves=True)
 
 
 def reshape(x: Any, shape: int | Sequence[int]) -> Any:
@@ -116,6 +130,7 @@ _concatenate = Op(
     vjps=[lambda g, out, xs, i, axis, edges: g[along(axis, slice(edges[i], edges[i + 1]))]],
     variadic=True,
     moves=True,
+    code="np.concatenate([{all}], {axis})",
 )
 _stack = Op(
     "stack",
@@ -123,6 +138,7 @@ _stack = Op(
     vjps=[lambda g, out, xs, i, axis: g[along(axis, i)]],
     variadic=True,
     moves=True,
+    code="np.stack([{all}], {axis})",
 )
 
 
@@ -154,6 +170,7 @@ _pad = Op(
     "pad",
     forward=lambda x, widths, fill: np.pad(x, widths, constant_values=fill),
     vjps=[lambda g, out, x, widths, fill: g[tuple(slice(at, at + n) for (at, _), n in zip(widths, x.shape))]],
+    code="np.pad({0}, {widths}, constant_values={fill})",
 )
 
 
