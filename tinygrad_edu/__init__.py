@@ -7,8 +7,25 @@ from . import nn, optim
 from .graph import no_grad
 from .op import Op
 from .ops.elementwise import (
-    abs, add, clip, cos, exp, heaviside, leaky_relu, log, log1p, maximum, minimum, relu, sigmoid, sign, sin,
-    softplus, sqrt, tanh, where,
+    abs,
+    add,
+    clip,
+    cos,
+    exp,
+    heaviside,
+    leaky_relu,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    relu,
+    sigmoid,
+    sign,
+    sin,
+    softplus,
+    sqrt,
+    tanh,
+    where,
 )  # fmt: skip
 from .ops.linalg import einsum, matmul
 from .ops.reductions import log_softmax, logsumexp, max, mean, min, norm, prod, softmax, std, sum, var
@@ -19,18 +36,20 @@ from .train import History, fit
 
 if TYPE_CHECKING:
     from . import plot
+    from . import testing as testing
     from .check import Report, compare, gradcheck, track, untrack
-    from .explain import Graph, draw
+    from .explain import Derivation, Graph, derive, draw
 
 # Loaded on first use, so that importing the package costs little more than importing NumPy.
-_LAZY_MODULES = ("plot", "models")
+_LAZY_MODULES = ("plot", "testing", "models")
 _LAZY_NAMES = {
     "Report": "check", "compare": "check", "gradcheck": "check", "track": "check", "untrack": "check",
-    "Graph": "explain", "draw": "explain",
+    "Graph": "explain", "draw": "explain", "Derivation": "explain", "derive": "explain",
 }  # fmt: skip
 
 __all__ = [
-    "Graph", "History", "Op", "Report", "Tensor", "abs", "add", "clip", "compare", "concatenate", "cos", "draw",
+    "Derivation", "Graph", "History", "Op", "Report", "Tensor", "abs", "add", "clip", "compare", "concatenate",
+    "cos", "derive", "draw",
     "einsum", "exp", "expand_dims", "fit", "grad", "gradcheck", "heaviside", "leaky_relu", "log", "log1p",
     "log_softmax", "logsumexp", "manual_seed", "matmul", "max", "maximum", "mean", "min", "minimum", "nn",
     "no_grad", "norm", "optim", "pad", "plot", "prod", "relu", "reshape", "sigmoid", "sign", "sin", "softmax",
