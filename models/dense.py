@@ -22,9 +22,7 @@ class DenseNet(nn.Module):
     def __init__(self, layer_dims: Sequence[int], start: starts.Start, dtype: DTypeLike | None = None):
         self.layer_dims = [require_count("A layer's size", n) for n in layer_dims]
         if len(self.layer_dims) < 2:
-            raise ValueError(
-                f"layer_dims lists the inputs and then each layer, as in [2, 3, 1], not {layer_dims}."
-            )
+            raise ValueError(f"layer_dims lists the inputs and then each layer, as in [2, 3, 1], not {layer_dims}.")
         for layer in range(1, len(self.layer_dims)):
             W, b = start(self.layer_dims[layer], self.layer_dims[layer - 1])
             setattr(self, f"W{layer}", nn.Parameter(W, name=f"W{layer}", dtype=dtype))
@@ -59,11 +57,7 @@ class LLayerNet(DenseNet):
     """ReLU in the hidden layers and a sigmoid at the end. Train it with ``F.binary_cross_entropy``."""
 
     def __init__(
-        self,
-        layer_dims: Sequence[int],
-        *,
-        start: starts.Start = starts.small_normal,
-        dtype: DTypeLike | None = None,
+        self, layer_dims: Sequence[int], *, start: starts.Start = starts.small_normal, dtype: DTypeLike | None = None
     ):
         super().__init__(layer_dims, start, dtype)
 
@@ -74,9 +68,7 @@ class LLayerNet(DenseNet):
 class Perceptron(LLayerNet):
     """One sigmoid unit: logistic regression."""
 
-    def __init__(
-        self, n_features: int, *, start: starts.Start = starts.small_normal, dtype: DTypeLike | None = None
-    ):
+    def __init__(self, n_features: int, *, start: starts.Start = starts.small_normal, dtype: DTypeLike | None = None):
         super().__init__([n_features, 1], start=start, dtype=dtype)
 
 
@@ -84,11 +76,7 @@ class BPNet(DenseNet):
     """A sigmoid in every layer. Train it with ``F.half_mse_loss``, and ``l2`` for the textbook's λ."""
 
     def __init__(
-        self,
-        layer_dims: Sequence[int],
-        *,
-        start: starts.Start = starts.uniform,
-        dtype: DTypeLike | None = None,
+        self, layer_dims: Sequence[int], *, start: starts.Start = starts.uniform, dtype: DTypeLike | None = None
     ):
         super().__init__(layer_dims, start, dtype)
 

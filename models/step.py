@@ -31,9 +31,7 @@ class StepPerceptron(StepNet):
         """
         rows, labels = (t.numpy() for t in samples(self, x, y))
         if labels.size != len(rows) or not np.isin(labels, (0, 1)).all():
-            raise ValueError(
-                f"A step perceptron takes one label per sample, 0 or 1, but got {np.unique(labels)}."
-            )
+            raise ValueError(f"A step perceptron takes one label per sample, 0 or 1, but got {np.unique(labels)}.")
         mistakes: list[int] = []
         while len(mistakes) < epochs and mistakes[-1:] != [0]:
             mistakes.append(0)

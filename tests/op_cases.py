@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as hnp
 import tinygrad_edu as tg
 from tinygrad_edu import nn
 from tinygrad_edu.nn import functional as F
-from tinygrad_edu.ops import indexing, shapes
+from tinygrad_edu.ops import indexing, recurrent, reductions, shapes, windows
 
 
 @dataclass
@@ -47,9 +47,7 @@ def values(draw, *shapes, low=-2.0, high=2.0):
 
 
 def broadcasting(draw, count, **bounds):
-    drawn = hnp.mutually_broadcastable_shapes(num_shapes=count, max_dims=3, max_side=4).map(
-        lambda s: s.input_shapes
-    )
+    drawn = hnp.mutually_broadcastable_shapes(num_shapes=count, max_dims=3, max_side=4).map(lambda s: s.input_shapes)
     warned_of = lambda ss: any(len(a) == 1 and a[0] > 1 and (*a, 1) in ss for a in ss)  # noqa: E731
     return values(draw, *draw(drawn.filter(lambda ss: not warned_of(ss))), **bounds)
 
@@ -69,24 +67,10 @@ def softmax(z, axis):
 
 
 def register(name, function, twin=None, *, count=1, constant=False, **bounds):
-    CASES[name] = st.composite(
-        lambda draw: Call(function, broadcasting(draw, count, **bounds), twin, constant)
-    )()
+    CASES[name] = st.composite(lambda draw: Call(function, broadcasting(draw, count, **bounds), twin, constant))()
 
 
-for f in (
-    np.negative,
-    np.positive,
-    np.exp,
-    np.expm1,
-    np.sin,
-    np.cos,
-    np.tanh,
-    np.abs,
-    np.sign,
-    np.square,
-    np.copy,
-):
+for f in (np.negative, np.positive, np.exp, np.expm1, np.sin, np.cos, np.tanh, np.abs, np.sign, np.square, np.copy):
     register(f.__name__, f)
 for f in (np.log, np.log1p, np.log2, np.log10, np.sqrt, np.reciprocal):
     register(f.__name__, f, low=0.3)
@@ -222,10 +206,7 @@ def unbroadcast(draw):
 def concatenate(draw):
     shape = draw(shape_of(1))
     axis = draw(st.integers(0, len(shape) - 1))
-    pieces = [
-        (*shape[:axis], n, *shape[axis + 1 :])
-        for n in draw(st.lists(st.integers(0, 3), min_size=1, max_size=3))
-    ]
+    pieces = [(*shape[:axis], n, *shape[axis + 1 :]) for n in draw(st.lists(st.integers(0, 3), min_size=1, max_size=3))]
     given = draw(st.sampled_from([axis, axis - len(shape), None]))
     return Call(lambda *xs: np.concatenate(xs, given), values(draw, *pieces))
 
@@ -242,11 +223,7 @@ def pad(draw):
     (x,) = values(draw, draw(shape_of(1)))
     width = st.integers(0, 2)
     widths = draw(width | st.tuples(width, width) | st.tuples(*[st.tuples(width, width)] * x.ndim))
-    modes = [
-        {"constant_values": 1.5},
-        {},
-        *({"mode": mode} for mode in ("edge", "reflect", "symmetric", "wrap")),
-    ]
+    modes = [{"constant_values": 1.5}, {}, *({"mode": mode} for mode in ("edge", "reflect", "symmetric", "wrap"))]
     options = draw(st.sampled_from(modes))
     return Call(lambda x: np.pad(x, widths, **options), [x])
 
@@ -317,9 +294,7 @@ def after_sigmoid(z, y, reduction):
 
 
 register_loss("mse_loss", F.mse_loss, lambda a, y: (a - y) ** 2)
-register_loss(
-    "bce", F.binary_cross_entropy, lambda a, y: -y * np.log(a) - (1 - y) * np.log(1 - a), (0.1, 0.9)
-)
+register_loss("bce", F.binary_cross_entropy, lambda a, y: -y * np.log(a) - (1 - y) * np.log(1 - a), (0.1, 0.9))
 register_loss("bce with logits", F.binary_cross_entropy_with_logits, entropy_of_logits)
 register_loss("bce after a sigmoid", after_sigmoid, entropy_of_logits)
 register_loss("bce after a saturated sigmoid", after_sigmoid, entropy_of_logits, (-60.0, 60.0))
@@ -349,3 +324,122 @@ def cross_entropy(draw):
 def l2_penalty(draw):
     inputs = values(draw, *draw(st.lists(shape_of(), min_size=1, max_size=3)))
     return Call(lambda *ws: nn.l2_penalty(ws, 0.3), inputs, lambda *ws: 0.15 * sum(np.sum(w**2) for w in ws))
+
+
+@case
+def standardize(draw):
+    (x,) = values(draw, draw(shape_of(1)))
+    axis = draw(hnp.valid_tuple_axes(x.ndim, min_size=1))
+    return Call(
+        lambda x: reductions.standardize(x, axis=axis, eps=0.1),
+        [x],
+        lambda x: (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + 0.1),
+    )
+
+
+def sliding(draw):
+    """Random images, a window's size and steps, and for each entry of each window its place in the flat images."""
+    size, stride, dilation = (draw(st.tuples(st.integers(1, n), st.integers(1, n))) for n in (3, 2, 2))
+    sides = [d * (k - 1) + 1 + draw(st.integers(0, 3)) for k, d in zip(size, dilation)]
+    (x,) = values(draw, (draw(st.integers(1, 3)), draw(st.integers(1, 2)), *sides))
+    rows, columns = (
+        np.arange(k)[:, None] * d + np.arange(0, n - d * (k - 1), s)
+        for k, s, d, n in zip(size, stride, dilation, sides)
+    )
+    flat = np.arange(x.size).reshape(x.shape)
+    places = np.array([[flat[:, :, i[:, None], j] for j in columns] for i in rows])
+    return x, size, {"stride": stride, "dilation": dilation}, places
+
+
+def added_at(places, patches, shape):
+    return np.bincount(places.ravel(), patches.ravel(), np.prod(shape)).reshape(shape)
+
+
+for op, reduce in {windows.windows: lambda x, axis: x, windows.max_pool: np.max, windows.avg_pool: np.mean}.items():
+
+    def pooling(draw, op, reduce):
+        x, size, steps, places = sliding(draw)
+        return Call(lambda x: op(x, size=size, **steps), [x], lambda x: reduce(x.ravel()[places], (0, 1)))
+
+    CASES[op.name] = st.composite(pooling)(op, reduce)
+
+
+@case
+def overlap_add(draw):
+    x, _, steps, places = sliding(draw)
+    return Call(
+        lambda p: windows.overlap_add(p, shape=x.shape, **steps),
+        values(draw, places.shape),
+        lambda p: added_at(places, p, x.shape),
+    )
+
+
+def convolution(draw, which):
+    x, size, steps, places = sliding(draw)
+    filters = draw(st.integers(1, 3))
+    w, z = values(draw, (filters, x.shape[1], *size), (len(x), filters, *places.shape[4:]))
+    return {
+        "conv2d": Call(
+            lambda x, w: windows.conv2d(x, w, **steps),
+            [x, w],
+            lambda x, w: np.einsum("ijncyx,ocij->noyx", x.ravel()[places], w),
+        ),
+        "correlate": Call(
+            lambda x, z: windows.correlate(x, z, size=size, **steps),
+            [x, z],
+            lambda x, z: np.einsum("ijncyx,noyx->ocij", x.ravel()[places], z),
+        ),
+        "conv2d_transposed": Call(
+            lambda z, w: windows.conv2d_transposed(z, w, shape=x.shape, **steps),
+            [z, w],
+            lambda z, w: added_at(places, np.einsum("noyx,ocij->ijncyx", z, w), x.shape),
+        ),
+    }[which]
+
+
+for name in ("conv2d", "correlate", "conv2d_transposed"):
+    CASES[name] = st.composite(convolution)(name)
+
+
+def sequence(draw, gates):
+    """What the inputs add to the gates, a state, and the recurrent weight."""
+    steps, batch, hidden = draw(side), draw(st.integers(1, 3)), draw(st.integers(1, 3))
+    return values(draw, (steps, batch, gates * hidden), (batch, hidden), (gates * hidden, hidden), low=-1.0, high=1.0)
+
+
+@case
+def rnn(draw):
+    kind, squash = draw(st.sampled_from([("tanh", np.tanh), ("relu", lambda z: z * (z > 0))]))
+
+    def twin(p, h, w):
+        return np.array([h := squash(step + h @ w.T) for step in p])
+
+    return Call(lambda *xs: recurrent.rnn(*xs, nonlinearity=kind), sequence(draw, 1), twin)
+
+
+@case
+def gru(draw):
+    def twin(p, h, b, w):
+        states = []
+        for step in p:
+            (pr, pu, pn), (qr, qu, qn) = np.split(step, 3, 1), np.split(h @ w.T + b, 3, 1)
+            u = sigmoid(pu + qu)
+            states.append(h := (1 - u) * np.tanh(pn + sigmoid(pr + qr) * qn) + u * h)
+        return np.array(states)
+
+    p, h, w = sequence(draw, 3)
+    return Call(recurrent.gru, [p, h, *values(draw, len(w)), w], twin)
+
+
+@case
+def lstm(draw):
+    def twin(p, h, c, w):
+        states = []
+        for step in p:
+            i, f, n, o = np.split(step + h @ w.T, 4, 1)
+            c = sigmoid(f) * c + sigmoid(i) * np.tanh(n)
+            states.append([h := sigmoid(o) * np.tanh(c), c])
+        return np.array(states).swapaxes(0, 1)
+
+    p, h, w = sequence(draw, 4)
+    return Call(recurrent.lstm, [p, h, *values(draw, h.shape), w], twin)

@@ -1,7 +1,7 @@
 """Autograd against the hand-derived gradients."""
 
 import ast
-import inspect
+from pathlib import Path
 
 import numpy as np
 from helpers import close
@@ -15,9 +15,7 @@ from tinygrad_edu.nn import functional as F
 
 width = st.integers(1, 7)
 layer_dims = st.lists(width, min_size=2, max_size=6)
-draws = st.tuples(
-    st.integers(1, 12), st.floats(0.01, 2), st.integers(0, 2**32 - 1)
-)  # batch, weight size, seed
+draws = st.tuples(st.integers(1, 12), st.floats(0.01, 2), st.integers(0, 2**32 - 1))  # batch, weight size, seed
 
 
 def randomised(model, draw):
@@ -58,10 +56,7 @@ def test_bp_net(dims, draw, l2):
 
 
 def test_by_hand_shares_no_code_with_the_engine():
-    imports = [
-        n
-        for n in ast.walk(ast.parse(inspect.getsource(by_hand)))
-        if isinstance(n, (ast.Import, ast.ImportFrom))
-    ]
-    modules = {getattr(n, "module", n.names[0].name) for n in imports}
+    code = "".join(path.read_text() for path in Path(by_hand.__file__).parent.glob("*.py"))
+    imports = [n for n in ast.walk(ast.parse(code)) if isinstance(n, (ast.Import, ast.ImportFrom))]
+    modules = {getattr(n, "module", n.names[0].name) for n in imports if getattr(n, "level", 0) != 1}
     assert modules == {"__future__", "collections.abc", "typing", "numpy", "numpy.typing"}

@@ -9,6 +9,8 @@ import tinygrad_edu as tg
 from tinygrad_edu import models, nn, optim
 from tinygrad_edu.nn import functional as F
 
+both_ways = pytest.mark.parametrize("compile", [False, True], ids=["plain", "compiled"])
+
 
 @pytest.mark.parametrize(
     ("build", "lr", "steps", "costs", "accuracies"),
@@ -24,20 +26,22 @@ from tinygrad_edu.nn import functional as F
     ],
     ids=["perceptron from zeros", "perceptron", "two layers", "four layers"],
 )  # fmt: skip
-def test_cats(cats, build, lr, steps, costs, accuracies):
+@both_ways
+def test_cats(cats, compile, build, lr, steps, costs, accuracies):
     tg.manual_seed(1)
     model = build()
     optimizer = optim.SGD(model.parameters(), lr)
-    history = tg.fit(model, *cats[:2], loss=F.binary_cross_entropy, optimizer=optimizer, epochs=steps)
+    history = tg.fit(model, *cats[:2], loss=F.binary_cross_entropy, optimizer=optimizer, epochs=steps, compile=compile)
     assert {step: round(history.loss[step], 6) for step in costs} == costs
     assert [round(np.mean(model.predict(x) == y), 6) for x, y in (cats[:2], cats[2:])] == accuracies
 
 
-def test_moons():
+@both_ways
+def test_moons(compile):
     x, y = make_moons(400, noise=0.2, random_state=0)
     model = models.BPNet([2, 3, 1])
     optimizer = optim.SGD(model.parameters(), 0.2)
-    tg.fit(model, x[:320], y[:320], loss=F.half_mse_loss, optimizer=optimizer, epochs=10_000, l2=0.005)
+    tg.fit(model, x[:320], y[:320], loss=F.half_mse_loss, optimizer=optimizer, epochs=10_000, l2=0.005, compile=compile)
     cost = F.half_mse_loss(model(x[:320]), y[:320]) + nn.l2_penalty(model, 0.005)
     wrong = model.predict(x) != y
     assert (round(cost, 6), wrong[:320].mean(), wrong[320:].mean()) == (0.095905, 0.1625, 0.0625)

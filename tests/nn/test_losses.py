@@ -12,8 +12,7 @@ PAIRED = [F.binary_cross_entropy, F.binary_cross_entropy_with_logits, F.mse_loss
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("z", "y"), [(40, 0), (17, 0), (15.5, 0), (-40, 1), (-100, 1), (800, 0), (-800, 1)])
 @pytest.mark.parametrize(
-    "move",
-    [lambda a: a, lambda a: a.reshape(1, 1).T[0], lambda a: tg.stack([a[0]]), lambda a: a.astype(float)],
+    "move", [lambda a: a, lambda a: a.reshape(1, 1).T[0], lambda a: tg.stack([a[0]]), lambda a: a.astype(float)]
 )
 def test_a_saturated_sigmoid_gives_the_true_loss_and_gradient(z, y, move, dtype):
     def loss(z):
@@ -93,12 +92,7 @@ def test_logits_given_as_probabilities_raise_and_name_the_fix():
 
 @pytest.mark.parametrize(
     ("module", "function"),
-    list(
-        zip(
-            [nn.BCELoss, nn.BCEWithLogitsLoss, nn.MSELoss, nn.CrossEntropyLoss],
-            [*PAIRED[:3], F.cross_entropy],
-        )
-    ),
+    list(zip([nn.BCELoss, nn.BCEWithLogitsLoss, nn.MSELoss, nn.CrossEntropyLoss], [*PAIRED[:3], F.cross_entropy])),
 )
 def test_loss_modules_are_their_functions(module, function):
     a, y = [[0.2, 0.6], [0.5, 0.1]], [[1, 0], [0, 1]]

@@ -39,9 +39,7 @@ def test_repr_shows_the_structure():
 def test_a_state_dict_is_a_snapshot():
     model = nn.Linear(1, 1)
     best, before = model.state_dict(), model.weight.item()
-    tg.fit(
-        model, [[1], [2]], [3, 5], loss=F.mse_loss, optimizer=tg.optim.SGD(model.parameters(), 0.1), epochs=3
-    )
+    tg.fit(model, [[1], [2]], [3, 5], loss=F.mse_loss, optimizer=tg.optim.SGD(model.parameters(), 0.1), epochs=3)
     assert best["weight"].item() == before != model.weight.item()
     model.load_state_dict(best)
     assert model.weight.item() == before
@@ -50,9 +48,7 @@ def test_a_state_dict_is_a_snapshot():
 def test_a_state_that_does_not_fit_is_described_and_changes_nothing():
     model = nn.Sequential(nn.Linear(2, 1), nn.Linear(1, 1))
     before = model[0].bias.item()
-    with pytest.raises(
-        ValueError, match=r"1.bias is missing; x is not in the model; 1.weight has shape \(2,\)"
-    ):
+    with pytest.raises(ValueError, match=r"1.bias is missing; x is not in the model; 1.weight has shape \(2,\)"):
         model.load_state_dict({"0.weight": [[1, 1]], "0.bias": [9], "1.weight": [1, 1], "x": 0})
     assert model[0].bias.item() == before
 
@@ -86,9 +82,7 @@ def test_linear_explains_a_wrong_shape(layer, shape, advice):
 
 def test_a_float32_layer_computes_in_float32_whatever_it_is_given():
     layer = nn.Linear(2, 1, dtype=np.float32)
-    assert {layer(x).dtype for x in ([[1, 2]], np.ones((1, 2)), tg.Tensor([[1, 2]]))} == {
-        np.dtype(np.float32)
-    }
+    assert {layer(x).dtype for x in ([[1, 2]], np.ones((1, 2)), tg.Tensor([[1, 2]]))} == {np.dtype(np.float32)}
 
 
 def test_layers_without_parameters_apply_their_functions():
@@ -124,13 +118,7 @@ def test_starts_have_their_stated_spread(start, std):
 
 
 @pytest.mark.parametrize(
-    "build",
-    [
-        lambda: nn.Linear(0, 1),
-        lambda: nn.Linear(2.5, 1),
-        lambda: nn.Dropout(2),
-        lambda: nn.Sequential(nn.ReLU),
-    ],
+    "build", [lambda: nn.Linear(0, 1), lambda: nn.Linear(2.5, 1), lambda: nn.Dropout(2), lambda: nn.Sequential(nn.ReLU)]
 )
 def test_bad_arguments_are_refused_at_once(build):
     with pytest.raises((ValueError, TypeError), match="but got"):

@@ -25,9 +25,7 @@ def blind_spots(scene: Scene, all_agree: bool) -> Iterator[str]:
             f"{_listed(scene, zero)} all zeros, which hides a missing L2 term and any mistake in the layers before. "
             "Try random weights."
         )
-    square = [
-        w for w in weights if w not in zero and w.value.ndim == 2 and w.value.shape[0] == w.value.shape[1] > 1
-    ]
+    square = [w for w in weights if w not in zero and w.value.ndim == 2 and w.value.shape[0] == w.value.shape[1] > 1]
     if symmetric := [node for node in square if np.allclose(node.value, node.value.T)]:
         yield f"{_listed(scene, symmetric)} square and symmetric, which hides a missing transpose. Try random weights."
     elif square and not all_agree:
@@ -37,7 +35,7 @@ def blind_spots(scene: Scene, all_agree: bool) -> Iterator[str]:
     if (open_ := [found.z for found in relus if (found.z.value > 0).all()]) and len(open_) == len(relus):
         yield f"{_listed(scene, open_)} positive everywhere, which hides a missing ReLU mask. Try biases of 0."
     if dead := [found.z for found in relus if (found.z.value < 0).all()]:
-        yield f"{_listed(scene, dead)} negative everywhere, so all earlier gradients are 0, right or not. Try other weights."
+        yield f"{_listed(scene, dead)} negative everywhere, so earlier gradients are 0, right or not. Try new weights."
 
 
 def _listed(scene: Scene, nodes: list[Node]) -> str:

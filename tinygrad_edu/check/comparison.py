@@ -58,9 +58,7 @@ def _require_usable(loss: Any, manual: Any, rtol: float | None) -> None:
             "For gradients in a list, pass dict(zip(params, grads))."
         )
     if not manual:
-        raise ValueError(
-            "There is nothing to compare: the dict is empty. Pass gradients, as in {'dW1': dW1}."
-        )
+        raise ValueError("There is nothing to compare: the dict is empty. Pass gradients, as in {'dW1': dW1}.")
     if rtol is not None and not 0 <= rtol < 1:
         raise ValueError(f"rtol is a share of a gradient's largest entry, from 0 up to 1, but got {rtol}.")
 
@@ -78,9 +76,7 @@ def _report(entries: list[Entry], scene: Scene, rtol: float | None) -> Report:
         if entry.value is None or not same_but_for_unit_axes(entry.value.shape, np.shape(node.value)):
             return 0
         theirs = entry.value.reshape(np.shape(node.value))
-        return 1 + (
-            node in truth and any(agree(node, theirs / c, truth[node]) for c in (1, *scene.per_sample))
-        )
+        return 1 + (node in truth and any(agree(node, theirs / c, truth[node]) for c in (1, *scene.per_sample)))
 
     keys.settle(entries, names, fit)
     scene.keyed = {entry.nodes[0] for entry in entries if entry.nodes}
@@ -93,7 +89,7 @@ def _report(entries: list[Entry], scene: Scene, rtol: float | None) -> Report:
         rows.append(row := _row(entry, truth[entry.nodes[0]]))
         usable += [row] * (not row.note)
     for entry in (e for e in entries if not e.nodes):
-        equal = [scene.d(x) for x in names.labels if np.any(entry.value) and fit(entry, x) == 2]  # type: ignore[arg-type]
+        equal = [scene.d(x) for x in names.labels if np.any(entry.value) and fit(entry, x) == 2]
         strays.append(Row(entry.key, entry.label, note=_why_no_node(entry, names, equal), theirs=entry.value))
 
     search = Search(scene, replay, agree, usable)
@@ -110,9 +106,7 @@ def _report(entries: list[Entry], scene: Scene, rtol: float | None) -> Report:
 
 def _row(entry: Entry, ours: Any) -> Row:
     """A row with a note cannot be compared entry by entry."""
-    row = Row(
-        entry.key, entry.label, note=entry.bad_value, theirs=entry.value, ours=ours, node=entry.nodes[0]
-    )
+    row = Row(entry.key, entry.label, note=entry.bad_value, theirs=entry.value, ours=ours, node=entry.nodes[0])
     if not np.isfinite(ours).all():
         row.note = "autograd's own gradient is not finite here"
     elif entry.value is not None and not row.note:
@@ -128,11 +122,7 @@ def _why_no_node(entry: Entry, names: Names, equal: list[str]) -> str:
         return f"{entry.unused} never reaches the cost"
     near = [] if entry.bad_key else keys.nearest_names(entry.label, names)
     note = entry.bad_key or "this names nothing in the graph"
-    return (
-        note
-        + f"; nearest: {', '.join(near)}" * bool(near)
-        + f"; it equals {', '.join(equal[:3])}" * bool(equal)
-    )
+    return note + f"; nearest: {', '.join(near)}" * bool(near) + f"; it equals {', '.join(equal[:3])}" * bool(equal)
 
 
 def _unused(name: str) -> Cause:
@@ -148,7 +138,7 @@ def _judge(search: Search) -> list[str]:
     """Mark the rows that agree. Returns notes on any choice of the learner's that was accepted."""
     best, chosen = search.replayed([]), []
     at_kink: Changes = {
-        found: lambda g, right, z=found.z.value: np.where(z == 0, g, right)  # type: ignore[misc]
+        found: lambda g, right, z=found.z.value: np.where(z == 0, g, right)
         for found in search.scene.activations
         if "relu" in found.op.name and not found.z.value.all()
     }
@@ -166,13 +156,7 @@ def _judge(search: Search) -> list[str]:
         )
         if factor:
             row.status = "ok"
-            row.note = (
-                "per sample"
-                if factor > 1
-                else "equal but for rounding"
-                if row.error > search.agree.rtol
-                else ""
-            )
-    return [
-        "Where a ReLU's input is exactly 0, you take its slope as 1 and autograd takes 0. Both are valid."
-    ] * bool(chosen)
+            row.note = "per sample" if factor > 1 else "equal but for rounding" if row.error > search.agree.rtol else ""
+    return ["Where a ReLU's input is exactly 0, you take its slope as 1 and autograd takes 0. Both are valid."] * bool(
+        chosen
+    )

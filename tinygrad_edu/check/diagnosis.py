@@ -25,9 +25,7 @@ class Diagnosis:
         self.search, self.scene, self.rows = search, search.scene, rows
         self.causes: list[Cause] = []
         self.open = [row for row in rows if row not in search.matched]
-        self._trail: tuple[Row, set[Node]] | None = (
-            None  # an unknown mistake, and the nodes that it may reach
-        )
+        self._trail: tuple[Row, set[Node]] | None = None  # an unknown mistake, and the nodes that it may reach
 
     def run(self) -> list[Cause]:
         usable = set(self.search.rows)
@@ -86,9 +84,7 @@ class Diagnosis:
         own = mistake.kind, name(mistake.at)
         alternatives = list(dict.fromkeys(pair for r in rivals if (pair := (r.kind, name(r.at))) != own))
         unsaid = [
-            pair
-            for pair in alternatives
-            if (own[0], *pair) != ("relu_mask", "activation_derivative_missing", own[1])
+            pair for pair in alternatives if (own[0], *pair) != ("relu_mask", "activation_derivative_missing", own[1])
         ]
         if mistake.kind == "scale" and mistake.at in self.scene.keyed:
             unsaid = [pair for pair in unsaid if pair[0] != "scale"]
@@ -108,7 +104,7 @@ class Diagnosis:
         assert row.node
         node, search = row.node, self.search
         trials: list[list[Changes]] = [
-            [{node: lambda g, right, value=row.theirs / c: value}]  # type: ignore[misc, operator]
+            [{node: lambda g, right, value=row.theirs / c: value}]  # type: ignore[operator]
             for c in search.conventions(row, search.matched)
         ]
         changes, fit = max(((t, search.replayed(t)) for t in trials), key=lambda pair: len(pair[1].matched))
@@ -125,7 +121,7 @@ class Diagnosis:
         message = f"The disagreement starts at {row.name}" + (
             f", after {agreeing[-1]}, which is right." if agreeing else "."
         )
-        if not np.any(row.theirs):  # type: ignore[arg-type]
+        if not np.any(row.theirs):
             message += " Yours is all zeros: is it ever assigned, or stored in an array of integers?"
         elif row.error and row.error < 0.01:
             message += " It is close. If you rounded the numbers yourself, pass a looser rtol=."
@@ -147,11 +143,7 @@ class Diagnosis:
         if not self._trail or row.node not in self._trail[1]:
             return False
         first, below = self._trail
-        if any(
-            other.node in below and np.any(other.theirs)
-            for other in self.search.matched
-            if other is not first
-        ):  # type: ignore[arg-type]
+        if any(other.node in below and np.any(other.theirs) for other in self.search.matched if other is not first):
             return False
         row.status, row.note = "follows", f"may follow from the mistake that shows in {first.name}"
         self.open.remove(row)
@@ -167,9 +159,7 @@ class Diagnosis:
             message += " Look for a division by zero or a logarithm of zero in it."
             below = set(walk(node))
             for other in [
-                o
-                for o in self.open
-                if o.node in below and o.theirs is not None and not np.isfinite(o.theirs).all()
+                o for o in self.open if o.node in below and o.theirs is not None and not np.isfinite(o.theirs).all()
             ]:
                 other.status, other.note = "follows", f"{other.note}, which follows from {row.name}"
                 self.open.remove(other)
@@ -194,10 +184,6 @@ class Diagnosis:
             ):
                 known = {name for name in given if name} if cause.kind == "unknown" else named
                 lines = sheet.needed([line], sheet.forward | known)[-SHOWN_LINES:]
-                cause.rule = "\n".join(
-                    f"{name} = {Text(sheet.m, brief=True)(sheet.lines[name])}" for name in lines
-                )
+                cause.rule = "\n".join(f"{name} = {Text(sheet.m, brief=True)(sheet.lines[name])}" for name in lines)
                 if cause.node.leaf and any(row.note == "per sample" for row in self.rows):
-                    cause.rule += (
-                        "   (where the intermediate gradients hold the 1/m, which yours leave for later)"
-                    )
+                    cause.rule += "   (where the intermediate gradients hold the 1/m, which yours leave for later)"

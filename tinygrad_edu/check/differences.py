@@ -20,9 +20,7 @@ from ..tensor import Tensor
 from .agreement import largest, relative_error
 from .report import Cause, Report, Row
 
-MOST_ENTRIES = (
-    200  # per input; past that, so many are picked at random, and one random direction covers the rest
-)
+MOST_ENTRIES = 200  # per input; past that, so many are picked at random, and one random direction covers the rest
 RTOL = 1e-6
 STEPS = (1e-5, 1e-7, 1e-3)  # the others are tried if the first one disagrees
 NUDGE = 1e-3
@@ -38,17 +36,13 @@ def gradcheck(fn: Callable[..., Tensor], *inputs: Any) -> Report:
     True
     """
     if not inputs:
-        raise TypeError(
-            "gradcheck takes a function and its inputs, as in tg.gradcheck(tg.sigmoid, [0.5, 2.0])."
-        )
+        raise TypeError("gradcheck takes a function and its inputs, as in tg.gradcheck(tg.sigmoid, [0.5, 2.0]).")
     if not mode.recording:
         raise RuntimeError("gradcheck needs a graph, so it cannot run under tg.no_grad().")
     checked = [x for x in inputs if isinstance(x, Tensor) and x.requires_grad]
     if not checked:
         inputs = tuple(
-            checked := [
-                Tensor(x, requires_grad=True, name=x.name if isinstance(x, Tensor) else None) for x in inputs
-            ]
+            checked := [Tensor(x, requires_grad=True, name=x.name if isinstance(x, Tensor) else None) for x in inputs]
         )
     with _restored(tensors := list(dict.fromkeys(checked))):
         fn(*inputs)  # a module names its parameters when it first runs
@@ -76,17 +70,11 @@ class _Check:
         self.state, self.rng = generator().get_state(), np.random.default_rng(0)
         self.point = [x.numpy().astype(np.float64) for x in tensors]
         out = self.evaluate(self.point)
-        self.weights = (
-            self.rng.uniform(0.5, 1.5, out.value.shape) if out.value.size > 1 else np.ones(out.value.shape)
-        )
+        self.weights = self.rng.uniform(0.5, 1.5, out.value.shape) if out.value.size > 1 else np.ones(out.value.shape)
         if not np.isfinite(out.value).all():
-            raise ValueError(
-                "gradcheck needs a point where the function is finite, but it gives inf or NaN here."
-            )
+            raise ValueError("gradcheck needs a point where the function is finite, but it gives inf or NaN here.")
         if not np.array_equal(out.value, self.evaluate(self.point).value):
-            raise ValueError(
-                "The function gives another result each time. Seed its random numbers inside it."
-            )
+            raise ValueError("The function gives another result each time. Seed its random numbers inside it.")
 
     def evaluate(self, point: Sequence[Array]) -> Node:
         generator().set_state(self.state)  # the same dropout mask every time
@@ -94,9 +82,7 @@ class _Check:
             x.node = Node(np.asarray(value), label, Leaf())
         out = self.call()
         if not isinstance(out, Tensor):
-            raise TypeError(
-                f"gradcheck's function must return a Tensor, but it returned a {type(out).__name__}."
-            )
+            raise TypeError(f"gradcheck's function must return a Tensor, but it returned a {type(out).__name__}.")
         return out.node
 
     def autograd(self, point: Sequence[Array]) -> tuple[Node, list[Array], list[Node]]:
@@ -111,16 +97,12 @@ class _Check:
         return root, [np.asarray(grads.get(x, np.zeros_like(x.value))) for x in leaves], leaves
 
     @no_grad()
-    def slopes(
-        self, point: Sequence[Array], i: int, direction: Array, step: float
-    ) -> tuple[float, float, float]:
+    def slopes(self, point: Sequence[Array], i: int, direction: Array, step: float) -> tuple[float, float, float]:
         """The slopes to the left and to the right along a direction, and how far rounding could move them."""
         step *= max(largest(point[i] * direction), 1e-2 if step >= STEPS[0] else 1e-6)
         moved = [[*point[:i], point[i] + k * step * direction, *point[i + 1 :]] for k in (-1, 0, 1)]
         low, middle, high = (self.evaluate(p).value * self.weights for p in moved)
-        rounding = (
-            8 * np.finfo(float).eps * np.sum(np.abs(middle), where=(low != high) | (middle.size == 1)) / step
-        )
+        rounding = 8 * np.finfo(float).eps * np.sum(np.abs(middle), where=(low != high) | (middle.size == 1)) / step
         return np.sum(middle - low) / step, np.sum(high - middle) / step, rounding
 
     def directions(self, value: Array) -> Iterator[tuple[str, Array]]:
@@ -142,9 +124,7 @@ class _Check:
             for step in STEPS:
                 tries.append(self.slopes(point, i, direction, step))
                 left, right, rounding = tries[-1]
-                if abs((left + right) / 2 - ours) <= RTOL * max(size, abs(ours)) + min(
-                    rounding, 4 * tries[0][2]
-                ):
+                if abs((left + right) / 2 - ours) <= RTOL * max(size, abs(ours)) + min(rounding, 4 * tries[0][2]):
                     break
             else:
                 left, right, _ = tries[0]
@@ -157,9 +137,9 @@ class _Check:
         rows = [self.row(i, grad, leaf) for i, (grad, leaf) in enumerate(zip(grads, leaves))]
         names, wrong = Names(root), any(row.status != "ok" for row in rows)
         sampled = [label for label, value in zip(self.labels, self.point) if value.size > MOST_ENTRIES]
-        notes = [
-            f"Of {', '.join(sampled)}, {MOST_ENTRIES} entries and one random direction were checked."
-        ] * bool(sampled)
+        notes = [f"Of {', '.join(sampled)}, {MOST_ENTRIES} entries and one random direction were checked."] * bool(
+            sampled
+        )
         return Report(rows, self.causes(names) if wrong else [], notes, names=names)
 
     def row(self, i: int, grad: Array, leaf: Node) -> Row:
@@ -171,11 +151,12 @@ class _Check:
         at, ours, left, right = missed[0]
         if all(abs(left - right) > 1e-3 * max(abs(left), abs(right)) for _, _, left, right in missed):
             nudged = [
-                x + NUDGE * self.rng.uniform(0.5, 1, x.shape) * self.rng.choice([-1, 1], x.shape)
-                for x in self.point
+                x + NUDGE * self.rng.uniform(0.5, 1, x.shape) * self.rng.choice([-1, 1], x.shape) for x in self.point
             ]
             if not self.misses(nudged, i, self.autograd(nudged)[1][i])[1]:
-                row.note = f"a kink at {at}, with slope {left:.4g} on the left and {right:.4g} on the right; right beside it"
+                row.note = (
+                    f"a kink at {at}, with slope {left:.4g} on the left and {right:.4g} on the right; right beside it"
+                )
                 return row
         row.status, row.note = (
             "wrong",
@@ -188,11 +169,7 @@ class _Check:
         found: dict[object, Cause] = {}
         for node in reversed(names.nodes):
             for position, x in enumerate(node.inputs if node.requires_grad else ()):
-                if (
-                    x.requires_grad
-                    and (node.op, position) not in found
-                    and (cause := self.rule_fault(node, position))
-                ):
+                if x.requires_grad and (node.op, position) not in found and (cause := self.rule_fault(node, position)):
                     found[node.op, position] = cause
         cut = (
             "Each op's rules hold by themselves, so part of the function is outside the graph. "
@@ -208,20 +185,15 @@ class _Check:
         share = np.asarray(local_gradient(node, position, g, node.value, node.args))
         share = share if share.shape == x.shape else unbroadcast(share, shape=x.shape)
 
-        def value(step: Array) -> float:
-            return np.vdot(
-                g, node.op(*node.args[:position], x + step, *node.args[position + 1 :], **node.options)
-            )  # type: ignore[misc]
+        def value(step: Array) -> Any:
+            assert node.op
+            return np.vdot(g, node.op(*node.args[:position], x + step, *node.args[position + 1 :], **node.options))
 
         steps = [1e-6 * np.maximum(np.abs(x), 1e-2) * self.rng.normal(size=x.shape) for _ in range(4)]
         middle = value(np.zeros(x.shape))
-        ours, left, right = np.transpose(
-            [(np.vdot(share, h), middle - value(-h), value(h) - middle) for h in steps]
-        )
+        ours, left, right = np.transpose([(np.vdot(share, h), middle - value(-h), value(h) - middle) for h in steps])
         true = (left + right) / 2
-        if relative_error(left, right) > 1e-3 or largest(ours - true) <= 1e-4 * largest(true) + 1e-13 * abs(
-            middle
-        ):
+        if relative_error(left, right) > 1e-3 or largest(ours - true) <= 1e-4 * largest(true) + 1e-13 * abs(middle):
             return None  # a kink, or a right rule
         rule = f"The rule for input {position} of {node.op.name}, called at {describe(node.place)},"
         factor = np.vdot(ours, true) / np.vdot(true, true)
@@ -233,6 +205,4 @@ class _Check:
                 float(f"{factor:.6g}"),
                 node=node,
             )
-        return Cause(
-            "unknown", node.op.name, f"{rule} is not the derivative of its forward function.", node=node
-        )
+        return Cause("unknown", node.op.name, f"{rule} is not the derivative of its forward function.", node=node)

@@ -38,14 +38,10 @@ def recognise(factor: float, scene: Scene, rtol: float) -> Factor | None:
     ]
     for known in (Factor(1, "1", ""), *means, *twos, *both, *wrong_axis):
         if math.isclose(abs(factor), known.value, rel_tol=10 * rtol):
-            advice = known.advice + " With m = 2, a factor of m cannot be told from a 2." * (
-                m == 2 and known in means
-            )
+            advice = known.advice + " With m = 2, a factor of m cannot be told from a 2." * (m == 2 and known in means)
             if factor > 0:
                 return Factor(known.value, known.text, advice)
             return Factor(
-                -known.value,
-                f"-{known.text}",
-                f"The sign is flipped, as by Y - A for A - Y. {advice}".strip(),
+                -known.value, f"-{known.text}", f"The sign is flipped, as by Y - A for A - Y. {advice}".strip()
             )
     return None

@@ -30,9 +30,7 @@ class Entry:
     name: str = ""  # the key without its "d"
     value: Array | None = None
     bad_value: str = ""
-    nodes: list[Node] = field(
-        default_factory=list
-    )  # the versions of the value that it names, the last one last
+    nodes: list[Node] = field(default_factory=list)  # the versions of the value that it names, the last one last
     numbered: Numbered | None = None
     unused: str | None = None  # the name of the parameter that it names, if that is not in the graph
     bad_key: str = ""
@@ -98,14 +96,14 @@ def _look_up_name(entry: Entry, names: Names, variables: Mapping[str, Any]) -> N
     entry.name = name
 
     if len(meanings) > 1:
-        entry.bad_key = (
-            f"ambiguous: both {' and '.join(spellings)} are values here, so use the Tensor as the key"
-        )
+        entry.bad_key = f"ambiguous: both {' and '.join(spellings)} are values here, so use the Tensor as the key"
     elif unused := [s for s in spellings if s in unused_parameters(names)]:
         entry.unused = unused[0]
     elif isinstance(meaning, Family) and len(meaning.members) > 1:
         labels = [meaning.label(i) for i in range(len(meaning.members))]
-        entry.bad_key = f"ambiguous: it could be {', '.join(labels if len(labels) < 6 else [*labels[:2], '...', labels[-1]])}"
+        entry.bad_key = (
+            f"ambiguous: it could be {', '.join(labels if len(labels) < 6 else [*labels[:2], '...', labels[-1]])}"
+        )
     elif isinstance(meaning, Family):
         entry.nodes = meaning.members[0]
     elif meaning:
@@ -168,9 +166,7 @@ def settle(found: list[Entry], names: Names, fit: Callable[[Entry, Node], int]) 
         if len(entry.nodes) > 1:
             entry.nodes = [max(entry.nodes[-1:] + entry.nodes[:1], key=lambda node: fit(entry, node))]
         if entry.nodes and entry.name and entry.name not in names.labels.values() and entry.nodes[0].op:
-            names.labels[entry.nodes[0]] = (
-                entry.name
-            )  # of a value's several names, the report uses the learner's
+            names.labels[entry.nodes[0]] = entry.name  # of a value's several names, the report uses the learner's
 
 
 def nearest_names(key: str, names: Names) -> list[str]:

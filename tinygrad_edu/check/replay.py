@@ -40,10 +40,7 @@ class Replay:
         return list(path)
 
     def run(
-        self,
-        path: Sequence[Node],
-        changes: Iterable[Changes] = (),
-        jitter: Callable[[Any], Any] | None = None,
+        self, path: Sequence[Node], changes: Iterable[Changes] = (), jitter: Callable[[Any], Any] | None = None
     ) -> Gradients:
         """The gradient at each node of the path. With ``jitter``, the forward pass is redone on jittered inputs."""
         at: dict[Site, list[Change]] = {}
@@ -54,9 +51,7 @@ class Replay:
         rewired = {site[0] for site in at if isinstance(site, tuple)}
 
         copies: dict[Node, Node] = {}
-        outer: dict[
-            Node, Node
-        ] = {}  # what a node's users are linked to: its copy, or a change laid over that
+        outer: dict[Node, Node] = {}  # what a node's users are linked to: its copy, or a change laid over that
         for node in path:
             if found := activations.get(node):
                 z = found.z.value
@@ -86,10 +81,7 @@ def _copy(node: Node, outer: dict[Node, Node], jitter: Callable[[Any], Any] | No
     assert node.op
     value, args = node.value, node.args
     if jitter:
-        args = [
-            jitter(outer[x].value) if x in outer and x.requires_grad else arg
-            for x, arg in zip(node.inputs, args)
-        ]
+        args = [jitter(outer[x].value) if x in outer and x.requires_grad else arg for x, arg in zip(node.inputs, args)]
         value = np.asarray(QUIET.copy().run(node.op.forward, *args, **node.options))
     copy = Node(value, place=node.place)
     copy.op, copy.args, copy.options = node.op, args, node.options
@@ -117,9 +109,7 @@ def _through(rule: Callable[[Any], Any], x: Node, value: Array) -> Node:
 
 def _with_changed_rules(node: Node, at: dict[Site, list[Change]]) -> Op:
     def rule(g: Any, out: Any, inputs: Any, position: int, **options: Any) -> Any:
-        return _changed(
-            at.get((node, position), []), lambda g: local_gradient(node, position, g, out, inputs)
-        )(g)
+        return _changed(at.get((node, position), []), lambda g: local_gradient(node, position, g, out, inputs))(g)
 
     assert node.op
     return dataclasses.replace(node.op, vjps=[rule], variadic=True)

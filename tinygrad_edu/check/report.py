@@ -21,9 +21,7 @@ class Cause:
     message: str
     factor: float | None = None  # for "scale": theirs over ours
     rule: str = ""  # the right rule there
-    alternatives: list[tuple[str, str]] = field(
-        default_factory=list
-    )  # (kind, at) that fit the numbers as well
+    alternatives: list[tuple[str, str]] = field(default_factory=list)  # (kind, at) that fit the numbers as well
     node: Node | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
@@ -91,24 +89,18 @@ class Report:
     def __repr__(self) -> str:
         table = [_HEADINGS, *(row.cells() for row in self.rows)]
         widths = [max(len(cells[i]) for cells in table) for i in range(len(_HEADINGS))]
-        lines = [
-            "  ".join(cell.ljust(width) for cell, width in zip(cells, widths)).rstrip() for cells in table
-        ]
+        lines = ["  ".join(cell.ljust(width) for cell, width in zip(cells, widths)).rstrip() for cells in table]
         lines += ["", self._headline()]
         for number, cause in enumerate(self.causes, 1):
             lines += ["", f"{number}. {cause.kind} at {cause.at}", _wrapped(cause.message, "   ")]
             lines += ["   Right: " + cause.rule.replace("\n", "\n" + " " * 10)] * bool(cause.rule)
-        return "\n".join(
-            [*lines, *[""] * bool(self._remarks()), *(_wrapped(remark) for remark in self._remarks())]
-        )
+        return "\n".join([*lines, *[""] * bool(self._remarks()), *(_wrapped(remark) for remark in self._remarks())])
 
     def _repr_html_(self) -> str:
         def cells(tag: str, texts: tuple[str, ...]) -> str:
             return "".join(f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>' for text in texts)
 
-        rows = "".join(
-            f'<tr style="background: {_TINTS[r.status]}">{cells("td", r.cells())}</tr>' for r in self.rows
-        )
+        rows = "".join(f'<tr style="background: {_TINTS[r.status]}">{cells("td", r.cells())}</tr>' for r in self.rows)
         causes = "".join(
             f"<li><b>{html.escape(f'{cause.kind} at {cause.at}')}</b>. {html.escape(cause.message)}"
             + f"<pre>{html.escape(cause.rule)}</pre>" * bool(cause.rule)

@@ -57,9 +57,7 @@ class Scene:
             if user.op is losses.l2_penalty
             or (
                 user.op in _PENALTIES
-                and all(
-                    patterns.unmoved(x) is node for x in user.inputs if np.ndim(x.value) or x.requires_grad
-                )
+                and all(patterns.unmoved(x) is node for x in user.inputs if np.ndim(x.value) or x.requires_grad)
             )
         ]
         return found if len(found) < len(edges) else []
@@ -85,11 +83,7 @@ class Scene:
         found = []
         for node in self.nodes:
             divisor, terms = _divisor(node)
-            if (
-                divisor > 1
-                and abs(divisor - round(divisor)) < 1e-6 * divisor
-                and round(divisor) % self.m == 0
-            ):
+            if divisor > 1 and abs(divisor - round(divisor)) < 1e-6 * divisor and round(divisor) % self.m == 0:
                 found += [self.m] * (self.m > 1)
                 found += [round(divisor)] * (round(divisor) == terms or (self.m == 1 and divisor > 2))
         return sorted(set(found))

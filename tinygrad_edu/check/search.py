@@ -69,16 +69,13 @@ class Search:
         theirs, ours = row.theirs, grads[row.node]
         self.replay.work += 10 + ours.size / 200
         return next(
-            (
-                c
-                for c in self.conventions(row, matched)
-                if self.agree(row.node, theirs / c if c > 1 else theirs, ours)
-            ),
+            (c for c in self.conventions(row, matched) if self.agree(row.node, theirs / c if c > 1 else theirs, ours)),
             None,
         )
 
     def replayed(self, changes: Sequence[Changes], mistakes: Sequence[Mistake] = ()) -> Fit:
-        grads, matched = self.replay.run(self.agree.path, [*self.accepted, *changes]), {}
+        grads = self.replay.run(self.agree.path, [*self.accepted, *changes])
+        matched: dict[Row, int] = {}
         for row in self.rows:
             if factor := self.factor(row, grads, matched):
                 matched[row] = factor
@@ -131,11 +128,7 @@ class Search:
             groups.setdefault((mistake.kind, mistake.alike or id(mistake)), []).append(mistake)
         together = [_together(group) for group in groups.values() if len(group) > 1]
         repeated = {mistake for group in groups.values() if len(group) > 6 for mistake in group}
-        ordered = [
-            *(m for m in singles if m not in repeated),
-            *together,
-            *(m for m in singles if m in repeated),
-        ]
+        ordered = [*(m for m in singles if m not in repeated), *together, *(m for m in singles if m in repeated)]
         return [mistake for mistake in ordered if any(_reaches(site, path) for site in mistake.changes)]
 
     def _local(self, node: Node) -> Iterator[Mistake]:
@@ -145,9 +138,7 @@ class Search:
                 value = np.resize(result, shape)
                 yield Mistake(kind, node, message, {node: lambda g, right, value=value: value})
 
-    def _fitted(
-        self, mistake: Mistake, row: Row, path: list[Node], before: list[Changes]
-    ) -> Iterator[Mistake]:
+    def _fitted(self, mistake: Mistake, row: Row, path: list[Node], before: list[Changes]) -> Iterator[Mistake]:
         """The mistake with its number filled in, by least squares: a gradient is linear in that number."""
         if mistake.neutral is None:
             yield mistake
@@ -158,9 +149,7 @@ class Search:
         base = (self.scene.grads if is_alone else self.replay.run(path, before))[row.node].astype(float)
         effect = self.replay.run(path, [*before, mistake.rules(mistake.neutral + 1)])[row.node] - base
         for convention in self.conventions(row, self.matched):
-            amount = mistake.neutral + np.vdot(row.theirs / convention - base, effect) / np.vdot(
-                effect, effect
-            )
+            amount = mistake.neutral + np.vdot(row.theirs / convention - base, effect) / np.vdot(effect, effect)
             if np.isfinite(amount) and (abs(amount) > 1e-12 if mistake.kind == "scale" else amount > 0):
                 yield dataclasses.replace(mistake, amount=float(amount))
 
@@ -170,11 +159,7 @@ class Search:
             return 0
         if mistake.kind == "scale" and factors.recognise(mistake.amount, self.scene, self.agree.rtol):
             return 1
-        return (
-            2
-            if math.isclose(mistake.amount, float(f"{mistake.amount:.2g}"), rel_tol=10 * self.agree.rtol)
-            else 3
-        )
+        return 2 if math.isclose(mistake.amount, float(f"{mistake.amount:.2g}"), rel_tol=10 * self.agree.rtol) else 3
 
     def _has_evidence(self, fit: Fit) -> bool:
         """Any one number is some multiple of any other, so a free constant must fit several, and closely."""
@@ -186,7 +171,10 @@ class Search:
                 if not self.agree(row.node, row.theirs / factor, fit.grads[row.node], closely=True):
                     return False
                 numbers += int(np.count_nonzero(row.theirs))
-        if self._plainness(last) == 3:
+        if self._plainness(last) == 3:  # an arbitrary number must explain every gradient that it changes
+            left = [row.node for row in self.rows if row.node and row not in fit.matched]
+            if not all(np.array_equal(fit.grads[node], self.scene.grads[node]) for node in left):
+                return False
             numbers = min(numbers, int(np.count_nonzero(self.scene.grads[last.at])))
         return numbers > len(fit.mistakes)
 

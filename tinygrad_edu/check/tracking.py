@@ -44,7 +44,7 @@ def track(params: Any) -> Any:
             value = as_array(item.numpy() if isinstance(item, Tensor) else item)
         except (TypeError, ValueError) as error:
             raise type(error)(f"tg.track takes arrays and numbers, and {name} is neither. {error}") from None
-        value.setflags(False)
+        value.setflags(write=False)
         leaf = Leaf()
         leaf.family, family[name] = family, value.shape
         return wrap(Node(value, name, leaf))
@@ -55,9 +55,7 @@ def track(params: Any) -> Any:
     if not isinstance(params, (list, tuple)):
         return tracked(params, whole)
     positions = range(len(params))
-    unpacked = [
-        variable(tuple(RESULT if j == i else None for j in positions)) for i in positions
-    ]  # W, b = ...
+    unpacked = [variable(tuple(RESULT if j == i else None for j in positions)) for i in positions]  # W, b = ...
     return _like(params, [tracked(item, unpacked[i] or f"{whole}[{i}]") for i, item in enumerate(params)])
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from ..op import Op
 from ..ops import elementwise, linalg, losses, reductions
 from ..ops.elementwise import leaky_relu, relu, sigmoid, softplus, tanh
-from ..random import generator
+from ..random import uniform_like
 from ..tensor import Tensor, wrap
-from .inputs import as_tensor, extremes, first_where, paired
+from .inputs import all_within, as_tensor, first_bad_index, first_where, paired
 
 __all__ = [
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "dropout", "half_mse_loss",
@@ -59,7 +59,7 @@ def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
     x = as_tensor(input)
     if not training or p == 0:
         return x
-    kept = generator().random_sample(x.shape) >= p
+    kept = uniform_like(x.numpy()) >= p
     return x * (kept * x.dtype.type(1 / (1 - p) if p < 1 else 0))
 
 
@@ -77,21 +77,18 @@ def _over(reduction: str, count: int) -> int | None:
 def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     """The mean of ``(input - target)²`` over all entries."""
     a = as_tensor(input)
-    return a.apply(
-        losses.squared_error, (a, paired(target, a)), {"over": _over(reduction, a.node.value.size)}
-    )
+    return a.apply(losses.squared_error, (a, paired(target, a)), {"over": _over(reduction, a.node.value.size)})
 
 
 def half_mse_loss(input: Any, target: Any) -> Tensor:
     """The BP network's cost: ``½ (input - target)²``, summed over outputs and averaged over samples."""
     a = as_tensor(input)
-    return losses.squared_error(a, paired(target, a), over=2 * len(np.atleast_1d(a.numpy())))
+    return losses.squared_error(a, paired(target, a), over=2 * (len(a) if a.ndim else 1))
 
 
 def _binary_labels(target: Any, prediction: Tensor) -> Tensor:
     y = paired(target, prediction)
-    low, high = extremes(labels := y.node.value)
-    if not 0 <= low <= high <= 1:
+    if not all_within(labels := y.node.value, 0, 1):
         raise ValueError(
             "Binary cross-entropy takes labels from 0 to 1, but got "
             f"{first_where(labels, ~((labels >= 0) & (labels <= 1)))}. "
@@ -120,8 +117,7 @@ def binary_cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Te
 
     if node.logits and node.logits[0] is elementwise.sigmoid:
         z = node.logits[1]
-        low, high = extremes(z.value)
-        if low > -losses.SAFE_LOGIT and high < losses.SAFE_LOGIT:
+        if type(z.value) is np.ndarray and all_within(z.value, -losses.SAFE_LOGIT, losses.SAFE_LOGIT):
             return a.apply(losses.bce_of_sigmoid, (a, y), {"over": over, "logits": z.value})
         return losses.bce_of_saturated_sigmoid(a, y, wrap(z), over=over)
 
@@ -172,9 +168,8 @@ def cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Tensor:
             f"For logits of shape {z.shape}, cross_entropy takes class indices of shape ({m},) or probabilities "
             f"of shape {z.shape}, but the labels have shape {y.shape}."
         )
-    if not (valid := (labels >= 0) & (labels < classes) & (labels == np.floor(labels))).all():
+    if fault := first_bad_index(labels, classes):
         raise ValueError(
-            f"With {classes} outputs, a class index is a whole number from 0 to {classes - 1}, "
-            f"but got {first_where(labels, ~valid)}."
+            f"With {classes} outputs, a class index is a whole number from 0 to {classes - 1}, but got {fault}."
         )
     return losses.cross_entropy(z, y if y.ndim == 1 else y.reshape(m), over=over)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -31,6 +32,12 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     tensor.data = generator().normal(mean, std, tensor.shape)
     return tensor
+
+
+def within_root_of(n: int, tensors: Iterable[Tensor]) -> None:
+    """The layers' default start: uniform in ±1/√n."""
+    for tensor in tensors:
+        uniform_(tensor, -1 / math.sqrt(n), 1 / math.sqrt(n))
 
 
 def _fans(weight: Tensor) -> tuple[int, int]:

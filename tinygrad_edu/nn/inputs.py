@@ -43,15 +43,22 @@ def pairable(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     return (len(a) == 1 and b == (*a, 1)) or (len(b) == 1 and a == (*b, 1))
 
 
-def extremes(values: Array) -> tuple[float, float]:
-    """The least and the greatest entry, or NaN. On small arrays argmin is much quicker than min."""
-    return values.item(values.argmin()), values.item(values.argmax())
+def all_within(values: Array, low: float, high: float) -> bool:
+    if type(values) is np.ndarray:  # on small arrays, argmin is much quicker than min or a comparison
+        return low <= values.item(values.argmin()) and values.item(values.argmax()) <= high
+    return bool(((values >= low) & (values <= high)).all())
 
 
 def first_where(values: Array, mask: Array) -> str:
     """The first masked entry and its position, for an error."""
     index = np.argwhere(mask)[0].tolist()
     return f"{values[tuple(index)]:g}" + (f" in row {index[0]}" if index else "")
+
+
+def first_bad_index(values: Array, count: int) -> str | None:
+    """The first entry that is not a whole number from 0 to ``count - 1``, if there is one."""
+    valid = (values >= 0) & (values < count) & (values == np.floor(values))
+    return None if valid.all() else first_where(values, ~valid)
 
 
 def require_count(name: str, value: Any, least: int = 1) -> int:

@@ -15,28 +15,43 @@ from ..ops import elementwise
 from ..tensor import Tensor
 from . import functional as F
 from . import init
-from .inputs import as_tensor, require_count
+from .inputs import as_tensor, first_bad_index, require_count
 from .module import Module, Parameter
 
 
 class Linear(Module):
     """``x @ weight.T + bias``, from (m, in_features) to (m, out_features). Starts uniform in ±1/√in_features."""
 
-    def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, *, dtype: DTypeLike | None = None
-    ):
+    def __init__(self, in_features: int, out_features: int, bias: bool = True, *, dtype: DTypeLike | None = None):
         self.in_features = require_count("in_features", in_features)
         self.out_features = require_count("out_features", out_features)
         self.weight = Parameter(np.zeros((out_features, in_features)), dtype=dtype)
         self.bias = Parameter(np.zeros(out_features), dtype=dtype) if bias else None
-        for parameter in self.parameters():
-            init.uniform_(parameter, -1 / math.sqrt(in_features), 1 / math.sqrt(in_features))
+        init.within_root_of(in_features, self.parameters())
 
     def forward(self, x: Any) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)
+
+
+class Embedding(Module):
+    """A table with one learned row for each index. Starts standard normal."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int, *, dtype: DTypeLike | None = None):
+        self.num_embeddings = require_count("num_embeddings", num_embeddings)
+        self.embedding_dim = require_count("embedding_dim", embedding_dim)
+        self.weight = init.normal_(Parameter(np.zeros((num_embeddings, embedding_dim)), dtype=dtype))
+
+    def forward(self, indices: Any) -> Tensor:
+        rows = as_tensor(indices).numpy()
+        if fault := first_bad_index(rows, self.num_embeddings):
+            raise IndexError(f"{self} takes whole numbers from 0 to {self.num_embeddings - 1}, but got {fault}.")
+        return self.weight[rows.astype(np.intp)]
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}"
 
 
 class Sequential(Module):

@@ -25,6 +25,12 @@ class Parameter(Tensor):
         super().__init__(data, requires_grad, name, dtype)
 
 
+class Buffer(Tensor):
+    """A Tensor that a module keeps in its ``state_dict`` but does not train, such as a running mean."""
+
+    __slots__ = ()
+
+
 class Module:
     """Subclass this, keep parameters and modules as attributes (or in lists and dicts), and write ``forward``."""
 
@@ -51,10 +57,7 @@ class Module:
             elif (leaf := member.node.leaf) and _is_deeper(path, leaf.path):
                 leaf.path = path
         kind = type(self)
-        self._label = (
-            f"{self._path}: {kind.__name__}".removeprefix(": "),
-            kind.__module__.startswith("tinygrad_edu."),
-        )
+        self._label = (f"{self._path}: {kind.__name__}".removeprefix(": "), kind.__module__.startswith("tinygrad_edu."))
         return self._label
 
     # Finding things
@@ -67,9 +70,7 @@ class Module:
         for name, value in self._attributes():
             yield from _found_in(value, name)
 
-    def _tree(
-        self, prefix: str = "", above: tuple[Module, ...] = ()
-    ) -> Iterator[tuple[str, Module | Tensor]]:
+    def _tree(self, prefix: str = "", above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Module | Tensor]]:
         """The modules and parameters at any depth, once for each path to them."""
         for name, member in self._members():
             if not any(member is module for module in (self, *above)):  # a child may point at its parent
@@ -86,10 +87,13 @@ class Module:
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """Each parameter with its dotted name. A shared parameter comes once."""
-        return self._once_each(Tensor)
+        return ((path, tensor) for path, tensor in self._once_each(Tensor) if not isinstance(tensor, Buffer))
 
     def parameters(self) -> Iterator[Tensor]:
         return (parameter for _, parameter in self.named_parameters())
+
+    def buffers(self) -> Iterator[Buffer]:
+        return (buffer for _, buffer in self._once_each(Buffer))
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         """This module, under the name "", and every module within it."""
@@ -105,7 +109,7 @@ class Module:
         return {path: member for path, member in self._tree() if isinstance(member, Tensor)}
 
     def state_dict(self) -> dict[str, Tensor]:
-        """A snapshot of the parameters, which later training leaves as it is."""
+        """A snapshot of the parameters and buffers, which later training leaves as it is."""
         return {path: tensor.data for path, tensor in self._state().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -155,7 +159,7 @@ class Module:
         lines = [
             f"({name}): {member!r}"
             if isinstance(member, Module)
-            else f"({name}): Parameter{list(member.shape)}"
+            else f"({name}): {'Buffer' if isinstance(member, Buffer) else 'Parameter'}{list(member.shape)}"
             for name, member in self._members()
             if isinstance(member, Module) or settings is None
         ]
@@ -168,7 +172,7 @@ def _is_deeper(path: str, known: str | None) -> bool:
 
 
 def _found_in(value: Any, name: str) -> Iterator[tuple[str, Module | Tensor]]:
-    if isinstance(value, (Module, Parameter)) or (isinstance(value, Tensor) and value.node.leaf):
+    if isinstance(value, (Module, Parameter, Buffer)) or (isinstance(value, Tensor) and value.node.leaf):
         yield name, value
     elif isinstance(value, (list, tuple, dict)):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import re
 from collections.abc import Iterable
 
@@ -13,9 +13,7 @@ from ..tensor import Tensor
 from .module import Module
 
 # bias, bias_ih_l0, hidden_biases, b, b1, bh, b_out, and any of these with a list's index after it
-_BIAS_NAME = re.compile(
-    r"(^|\.)([^.]*(bias|intercept)[^.]*|b[a-z]?\d*(_[^.]*)?|[^.]*_b\d*)(\.\d+)*$", re.IGNORECASE
-)
+_BIAS_NAME = re.compile(r"(^|\.)([^.]*(bias|intercept)[^.]*|b[a-z]?\d*(_[^.]*)?|[^.]*_b\d*)(\.\d+)*$", re.IGNORECASE)
 
 
 def weights(model: Module) -> list[Tensor]:
@@ -41,18 +39,16 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> T
             f"{max_norm}. An iterator such as model.parameters() can be used only once."
         )
     fresh = [
-        (leaf, leaf.grad)
-        for p in given
-        if (leaf := p.node.leaf) and leaf.grad is not None and not leaf.applied_by
+        (leaf, leaf.grad) for p in given if (leaf := p.node.leaf) and leaf.grad is not None and not leaf.applied_by
     ]
-    norm = math.hypot(*(_norm(grad) for _, grad in fresh))
-    if max_norm < norm < math.inf:  # a gradient that is not finite is left for the optimiser to refuse
+    with np.errstate(all="ignore"):
+        wide = [grad.astype(np.float64, copy=False) for _, grad in fresh if grad.size]
+        # Scaled first, since an exploding gradient's square overflows before it does itself.
+        top = functools.reduce(np.maximum, [np.abs(grad).max() for grad in wide], np.float64(1e-100))
+        norm = top * np.sqrt(sum(((grad / top) ** 2).sum() for grad in wide))
+        factor = np.where(
+            norm > max_norm, max_norm / (norm + 1e-6), 1.0
+        )  # inf and NaN stay, for the optimiser to refuse
         for leaf, grad in fresh:
-            leaf.grad = (grad * np.float64(max_norm / (norm + 1e-6))).astype(grad.dtype)
+            leaf.grad = (grad * factor).astype(grad.dtype, copy=False)
     return Tensor(norm)
-
-
-def _norm(grad: np.ndarray) -> float:
-    """Scaled first, since an exploding gradient's square overflows before it does itself."""
-    top = float(np.abs(grad).max(initial=0))
-    return top * float(np.linalg.norm((grad / top).ravel())) if 0 < top < math.inf else top

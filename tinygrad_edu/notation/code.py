@@ -15,44 +15,13 @@ from ..arrays import QUIET
 from ..op import Op
 from ..ops import elementwise, indexing, linalg
 from . import terms
+from .helpers import HELPERS
 from .printing import ATOM, COMPARISON, LOGIC, OPERATORS, POWER, PRODUCT, SIGN, SUM, Printed
 from .sheet import Sheet, symbols_in
 from .terms import Term
 
 LARGEST_LITERAL = 10_000  # entries; a larger unnamed array must be passed in
 
-# The functions that an op's `code` may call. Each is written out only where it is used.
-HELPERS = {
-    "logsumexp": """
-        def logsumexp(x, axis, keepdims):
-            top = np.nan_to_num(np.max(x, axis, keepdims=True), posinf=0, neginf=0)
-            out = np.log(np.sum(np.exp(x - top), axis, keepdims=True)) + top
-            return out if keepdims else np.squeeze(out, axis)""",
-    "total": """
-        def total(terms, over):
-            return terms if over is None else np.sum(terms) / over""",
-    "scatter": """
-        def scatter(pieces, indices, shape):
-            out = np.zeros(shape)
-            for piece, index in zip(pieces, indices):
-                np.add.at(out, index, piece)
-            return out""",
-    "assigned": """
-        def assigned(x, value, index):
-            out = np.array(x)
-            out[index] = value
-            return out""",
-    "summed_to": """
-        def summed_to(x, shape):
-            padded = (1,) * (np.ndim(x) - len(shape)) + shape
-            return np.sum(x, tuple(axis for axis, n in enumerate(padded) if n == 1)).reshape(shape)""",
-    "take": """
-        def take(leaves, name, shape):
-            value = np.asarray(leaves[name], float)
-            if value.squeeze().shape != tuple(n for n in shape if n != 1):
-                raise ValueError(f"These gradients are derived for {name} of shape {shape}, not {value.shape}.")
-            return value.reshape(shape)""",
-}
 _RESERVED = {"np", "m", "leaves", "gradients", *HELPERS, *keyword.kwlist, *dir(builtins)}
 
 
@@ -76,18 +45,15 @@ def module_source(sheet: Sheet, results: dict[str, str]) -> str:
             f"{code.identifier(n)} = {code.term(sheet.lines[n])[0]}" for n in names
         ]
     body[:0] = [f"m = {sheet.m}"] * code.wrote_m
-    body.append(
-        f"return {{{', '.join(f'{key!a}: {code.identifier(line)}' for key, line in results.items())}}}"
-    )
+    body.append(f"return {{{', '.join(f'{key!a}: {code.identifier(line)}' for key, line in results.items())}}}")
 
     function = "def gradients(**leaves):\n" + textwrap.indent("\n".join(body).strip(), "    ")
     if code.met_infinity:
         function = '@np.errstate(all="ignore")  # a branch that is not taken may hold inf or NaN\n' + function
-    helpers = [
-        textwrap.dedent(text).strip()
-        for name, text in HELPERS.items()
-        if re.search(rf"(?<![.\w]){name}\(", function)
-    ]
+    helpers: list[str] = []
+    for name, text in HELPERS.items():  # a helper may call those after it
+        if re.search(rf"(?<![.\w]){name}\(", "".join([*helpers, function])):
+            helpers.append(textwrap.dedent(text).strip())
     return "\n\n\n".join(["import numpy as np", *helpers, function]) + "\n"
 
 
@@ -127,9 +93,7 @@ class _Code:
             parts = [self.within(x, SUM if i == 0 else SIGN, as_float=True) for i, x in enumerate(inputs)]
             if len(parts) > 100:  # Python cannot compile a very long chain of +
                 return f"sum([{', '.join(parts)}])", ATOM
-            return parts[0] + "".join(
-                f" - {p[1:]}" if p.startswith("-") else f" + {p}" for p in parts[1:]
-            ), SUM
+            return parts[0] + "".join(f" - {p[1:]}" if p.startswith("-") else f" + {p}" for p in parts[1:]), SUM
         if op in OPERATORS or op is linalg.matmul:
             return self.operator(op, inputs)
         if op is elementwise.power:
@@ -137,9 +101,7 @@ class _Code:
         if terms.is_transpose(term):
             return self.within(inputs[0], ATOM) + ".T", ATOM
         if op is indexing.getitem:
-            array = (
-                self.within(inputs[0], ATOM) if inputs[0].ndim else f"np.asarray({self.term(inputs[0])[0]})"
-            )
+            array = self.within(inputs[0], ATOM) if inputs[0].ndim else f"np.asarray({self.term(inputs[0])[0]})"
             return f"{array}[{', '.join(map(_literal, term.options['index'])) or '()'}]", ATOM
         return self.call(op, term)
 
@@ -183,10 +145,7 @@ class _Code:
         name = getattr(op.forward, "__name__", "")
         if getattr(np, name, None) is op.forward:
             operands = [self.within(x, LOGIC, not keeps_masks) for x in term.inputs]
-            return (
-                f"np.{name}({', '.join([*operands, *(f'{key}={text}' for key, text in options.items())])})",
-                ATOM,
-            )
+            return (f"np.{name}({', '.join([*operands, *(f'{key}={text}' for key, text in options.items())])})", ATOM)
         return self.term(_traced(op, term))
 
 

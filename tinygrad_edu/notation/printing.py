@@ -65,13 +65,9 @@ class Text:
         if op is elementwise.negative:
             return self.scale(-1, inputs[0])
         if op in (terms.TOTAL, elementwise.add):
-            parts = [self.within(x, SUM) for x in inputs if terms.number(x) != 0] or [
-                "0"
-            ]  # Python's sum starts at 0
+            parts = [self.within(x, SUM) for x in inputs if terms.number(x) != 0] or ["0"]  # Python's sum starts at 0
             parts = [*parts[:2], "...", parts[-1]] if self.brief and len(parts) > 5 else parts
-            return parts[0] + "".join(
-                f" - {p[1:]}" if p.startswith("-") else f" + {p}" for p in parts[1:]
-            ), SUM
+            return parts[0] + "".join(f" - {p[1:]}" if p.startswith("-") else f" + {p}" for p in parts[1:]), SUM
         if op is elementwise.multiply and min(x.size for x in inputs) == 1:
             return self.operator(inputs, PRODUCT, self.times)
         if op is elementwise.divide:
@@ -93,9 +89,7 @@ class Text:
         if op is indexing.getitem:
             return self.within(inputs[0], ATOM) + self.words(_index(term.options["index"])), ATOM
         if op is indexing.scatter:
-            places = [
-                f"{self(x)}{self.words(' at ' + _index(i))}" for x, i in zip(inputs, term.options["indices"])
-            ]
+            places = [f"{self(x)}{self.words(' at ' + _index(i))}" for x, i in zip(inputs, term.options["indices"])]
             return self.function("scatter", places), ATOM
         return self.call(op, term), ATOM
 
@@ -104,15 +98,9 @@ class Text:
         # a ⊙ (b ⊙ c) needs no brackets, but a - (b - c) does, and they help in (a b) ⊙ c.
         loose_right = right[1] < precedence + (precedence != PRODUCT) or right[0].startswith("-")
         first = (
-            self.brackets(left[0])
-            if left[1] < precedence or (left[1], precedence) == (MATMUL, PRODUCT)
-            else left[0]
+            self.brackets(left[0]) if left[1] < precedence or (left[1], precedence) == (MATMUL, PRODUCT) else left[0]
         )
-        second = (
-            self.brackets(right[0])
-            if loose_right or (right[1], precedence) == (MATMUL, PRODUCT)
-            else right[0]
-        )
+        second = self.brackets(right[0]) if loose_right or (right[1], precedence) == (MATMUL, PRODUCT) else right[0]
         return f"{first} {symbol} {second}", precedence
 
     def scale(self, by: float, term: Term) -> Printed:
@@ -132,10 +120,7 @@ class Text:
             printed = self.number(size), ATOM
         elif size != 1:
             rest = self.within(term, PRODUCT)
-            printed = (
-                self.number(size) + (f" {self.times} " if rest[:1].isdigit() else self.gap) + rest,
-                PRODUCT,
-            )
+            printed = (self.number(size) + (f" {self.times} " if rest[:1].isdigit() else self.gap) + rest, PRODUCT)
         if over:
             printed = self.fraction(printed, (over, ATOM))
         if by < 0:

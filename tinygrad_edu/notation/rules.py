@@ -42,7 +42,7 @@ def _share(node: Node, position: int, g: Term, out: Term, inputs: Sequence[Any])
         found = Term(actual, opaque, [g, *(x for x in inputs if isinstance(x, Term))])
     found = found if isinstance(found, Term) else terms.constant(found)
     if found.shape == g.shape and not np.isfinite(found.value[g.value == 0] if g.ndim else found.value).all():
-        found = np.where(g == 0, 0, found)  # type: ignore[assignment]  # zero times inf is 0, as in the engine
+        found = np.where(g == 0, 0, found)  # zero times inf is 0, as in the engine
 
     shape = np.shape(node.inputs[position].value)
     if added := tuple(range(found.ndim - len(shape))):

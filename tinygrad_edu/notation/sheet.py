@@ -47,9 +47,7 @@ class Sheet:
         return next(name for name in names if self._taken.isdisjoint((name, f"d{name}")))
 
     def _define(self, name: str, term: Term) -> Term:
-        while (
-            name in self.lines or name in self.leaves
-        ):  # the user has a value called dW as well as one called W
+        while name in self.lines or name in self.leaves:  # the user has a value called dW as well as one called W
             name += "'"
         self.lines[name] = term
         return Term(term.value, symbol=name, shorten=self._shorten)
@@ -64,11 +62,7 @@ class Sheet:
         label = self.names.labels.get(node)
         if node.op:
             term = rules.value(node, self._terms.__getitem__)
-            return (
-                self._define(label or self._fresh("v"), term)
-                if label or term.length > LONGEST_VALUE
-                else term
-            )
+            return self._define(label or self._fresh("v"), term) if label or term.length > LONGEST_VALUE else term
         if label or node.requires_grad:
             return self._leaf(label or self._fresh("x"), node.value)
         if data := self.names.data.get(node):
@@ -117,17 +111,13 @@ class Sheet:
         shares = self._shares.pop(node, [])[::-1]
         if node in self._reads:
             pieces, indices = zip(*self._reads.pop(node))
-            shares.append(
-                terms.literally(indexing.scatter, pieces, {"indices": indices, "shape": node.value.shape})
-            )
+            shares.append(terms.literally(indexing.scatter, pieces, {"indices": indices, "shape": node.value.shape}))
         return terms.total(shares) if shares else None
 
     def _pass_back(self, node: Node, g: Term, activation: patterns.Activation | None) -> None:
         out = self._terms[node]
         if activation:
-            self._shares.setdefault(activation.z, []).append(
-                activation.backward(g, self._terms[activation.z], out)
-            )
+            self._shares.setdefault(activation.z, []).append(activation.backward(g, self._terms[activation.z], out))
         elif node.op is indexing.getitem:
             self._reads.setdefault(node.inputs[0], []).append((g, node.options["index"]))
         else:
@@ -139,9 +129,7 @@ class Sheet:
     def _label_error(self, found: patterns.Activation, uses: patterns.Uses, seed: Term) -> Term | None:
         """``(A - Y) / m``, where that is what the cross-entropy's rule and the activation's cancel to."""
         a, z = found.a, found.z
-        only_here = all(
-            user in found.inside or user.op is losses.bce_of_saturated_sigmoid for user, _ in uses[z]
-        )
+        only_here = all(user in found.inside or user.op is losses.bce_of_saturated_sigmoid for user, _ in uses[z])
         if not (only_here and patterns.goes_into_cross_entropy(a, uses) and a.value.size):
             return None
         labels = [user.inputs[1] for user, _ in uses[a] if user.op in patterns.LOSSES]
@@ -155,14 +143,8 @@ class Sheet:
         tolerance = np.finfo(a.value.dtype).eps ** 0.66
         for label, over in itertools.product(labels, (self.m, a.value.size, 1)):
             data = self.names.data.get(label)
-            for y in (
-                self._terms[label],
-                *([self.leaves[data.name]] if data else []),
-            ):  # Y, where the cost has -Y
-                if (
-                    y.shape == a.value.shape
-                    and np.abs(self._true[z] * over - (a.value - y.value)).max() < tolerance
-                ):
+            for y in (self._terms[label], *([self.leaves[data.name]] if data else [])):  # Y, where the cost has -Y
+                if y.shape == a.value.shape and np.abs(self._true[z] * over - (a.value - y.value)).max() < tolerance:
                     return (self._terms[a] - y) / over
         return None
 

@@ -6,7 +6,7 @@ needless reshapes disappear.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..graph import as_floats
 from ..methods import ArrayMethods
 from ..op import Op
 from ..ops import elementwise, indexing, linalg, reductions, shapes
+from ..ops.recurrent import Step, Values, unrolled
 from ..reading.patterns import ENTRYWISE
 
 # Two ops that only formulas have: a number times a term, and any number of terms added up.
@@ -47,9 +48,7 @@ class Term(ArrayMethods):
         self.ndim, self.size, self.dtype = len(self.shape), int(np.size(value)), np.result_type(value)
         self.length: int = 1 + sum(x.length for x in inputs)
         # What gives a long formula a name. Symbols bring it, and results inherit it.
-        self.shorten: Callable[[Term], Term] | None = shorten or next(
-            (x.shorten for x in inputs if x.shorten), None
-        )
+        self.shorten: Callable[[Term], Term] | None = shorten or next((x.shorten for x in inputs if x.shorten), None)
 
     @property
     def is_ones(self) -> bool:
@@ -77,19 +76,26 @@ class Term(ArrayMethods):
         term = _tidied(literally(op, terms, options))
         return term.shorten(term) if term.length > LONGEST and term.shorten else term
 
+    def __iter__(self) -> Iterator[Term]:
+        return (self[i] for i in range(len(self)))
+
+    def scan(self, step: Step, state: Values, sequences: Values, backwards: bool) -> Values:
+        """A loop, with a line for each step. Where no line can be added, a formula would double with every step."""
+        if (shorten := self.shorten) is None:
+            raise TypeError("A loop does not fit in one formula.")
+
+        def named(values: Values) -> Values:
+            return tuple(shorten(x) if isinstance(x, Term) and x.length > 2 else x for x in values)
+
+        return named(unrolled(lambda *values: named(step(*values)), state, named(sequences), backwards))
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
             raise TypeError(f"np.{ufunc.__name__} cannot be written as a formula when called this way.")
         return numpy_api.UFUNCS.get(ufunc.__name__, Op(ufunc.__name__, ufunc, None))(*inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if function in numpy_api.FUNCTIONS or function in (
-            np.shape,
-            np.ndim,
-            np.size,
-            np.zeros_like,
-            np.ones_like,
-        ):
+        if function in numpy_api.FUNCTIONS or function in (np.shape, np.ndim, np.size, np.zeros_like, np.ones_like):
             return numpy_api.array_function(self, function, types, args, kwargs)
         return Op(function.__name__, function, None)(*args, **kwargs)
 
@@ -108,10 +114,7 @@ def literally(op: Op, inputs: Sequence[Term], options: dict[str, Any]) -> Term:
     """An op on Terms, with no tidying."""
     values = [x.value for x in inputs]
     return Term(
-        QUIET.copy().run(op.forward, *(values if op.moves else as_floats(values)), **options),
-        op,
-        inputs,
-        options,
+        QUIET.copy().run(op.forward, *(values if op.moves else as_floats(values)), **options), op, inputs, options
     )
 
 
@@ -143,9 +146,7 @@ def total(terms: Sequence[Term]) -> Term:
         return kept[0]
     common = abs(split(kept[0])[0])  # such as the 1/m in each of them
     if common != 1 and all(abs(abs(split(term)[0]) - common) < 1e-7 * common for term in kept):
-        return scaled(
-            common, literally(TOTAL, [scaled(np.sign(by), rest) for by, rest in map(split, kept)], {})
-        )
+        return scaled(common, literally(TOTAL, [scaled(np.sign(by), rest) for by, rest in map(split, kept)], {}))
     return literally(TOTAL, kept, {})
 
 
@@ -217,9 +218,7 @@ def _tidied_move(term: Term) -> Term:
         return x.inputs[1].T @ x.inputs[0].T
     keeps_order = op is RESHAPE or (op is BROADCAST and term.size == x.size)
     keeps_order |= op is TRANSPOSE and (x.ndim < 2 or (x.op is RESHAPE and x.size in x.shape))
-    keeps_order |= (
-        op is indexing.getitem and term.size == x.size and all(map(_takes_all, term.options["index"]))
-    )
+    keeps_order |= op is indexing.getitem and term.size == x.size and all(map(_takes_all, term.options["index"]))
     if not keeps_order:
         return term
     x = x.inputs[0] if x.op is RESHAPE else x
@@ -227,12 +226,7 @@ def _tidied_move(term: Term) -> Term:
 
 
 def _takes_all(part: Any) -> bool:
-    return (
-        part is None
-        or part is ...
-        or isinstance(part, int)
-        or (isinstance(part, slice) and part.step is None)
-    )
+    return part is None or part is ... or isinstance(part, int) or (isinstance(part, slice) and part.step is None)
 
 
 def unshortened(term: Term) -> Term:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import source
+from ..arrays import as_is
 from ..op import Op, Operand, operand
 
 
@@ -16,11 +17,7 @@ def _pairwise(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
 
     def forward(a: Any, b: Any) -> Any:
         out = ufunc(a, b)
-        if (
-            out.ndim == 2
-            and (m := len(out)) == out.shape[1] > 1
-            and {np.shape(a), np.shape(b)} == {(m,), (m, 1)}
-        ):
+        if out.ndim == 2 and (m := len(out)) == out.shape[1] > 1 and {np.shape(a), np.shape(b)} == {(m,), (m, 1)}:
             source.warn(
                 f"Shapes {a.shape} and {b.shape} broadcast to {out.shape}: every entry meets every other. "
                 f"To pair them sample by sample, give both one shape with .reshape(-1, 1). "
@@ -33,25 +30,11 @@ def _pairwise(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
 
 # Arithmetic
 
-add = Op(
-    "add",
-    forward=_pairwise(np.add),
-    vjps=[lambda g, out, a, b: g, lambda g, out, a, b: g],
-)
-subtract = Op(
-    "subtract",
-    forward=_pairwise(np.subtract),
-    vjps=[lambda g, out, a, b: g, lambda g, out, a, b: -g],
-)
-multiply = Op(
-    "multiply",
-    forward=_pairwise(np.multiply),
-    vjps=[lambda g, out, a, b: g * b, lambda g, out, a, b: g * a],
-)
+add = Op("add", forward=_pairwise(np.add), vjps=[lambda g, out, a, b: g, lambda g, out, a, b: g])
+subtract = Op("subtract", forward=_pairwise(np.subtract), vjps=[lambda g, out, a, b: g, lambda g, out, a, b: -g])
+multiply = Op("multiply", forward=_pairwise(np.multiply), vjps=[lambda g, out, a, b: g * b, lambda g, out, a, b: g * a])
 divide = Op(
-    "divide",
-    forward=_pairwise(np.divide),
-    vjps=[lambda g, out, a, b: g / b, lambda g, out, a, b: -g * out / b],
+    "divide", forward=_pairwise(np.divide), vjps=[lambda g, out, a, b: g / b, lambda g, out, a, b: -g * out / b]
 )
 negative = Op("negative", forward=np.negative, vjps=[lambda g, out, x: -g])
 
@@ -86,8 +69,9 @@ _ONE = np.ones((), np.float32)  # NumPy adds this twice as fast as Python's 1 to
 
 
 def _positive_part(z: Any) -> Any:
-    z = np.asarray(z)
-    return np.maximum(z, np.zeros(z.shape, z.dtype))  # NumPy vectorises this, but not maximum(z, 0)
+    z = as_is(z)
+    zeros = np.zeros(z.shape, z.dtype) if z.ndim < 3 else np.zeros_like(z)  # images keep their order in memory
+    return np.maximum(z, zeros)  # NumPy vectorises this, but not maximum(z, 0)
 
 
 sigmoid = Op(
@@ -96,7 +80,7 @@ sigmoid = Op(
     vjps=[lambda g, out, z: g * out * (1 - out)],
     notation=r"\sigma({0})",
     squashes=True,
-    code="np.exp(-np.logaddexp(0, -{0}))",
+    code="sigmoid({0})",
 )
 tanh = Op("tanh", forward=np.tanh, vjps=[lambda g, out, z: g * (1 - out**2)], notation=r"\tanh({0})")
 relu = Op("relu", forward=_positive_part, vjps=[lambda g, out, z: g * (z > 0)], code="np.maximum({0}, 0)")
@@ -169,11 +153,7 @@ minimum = Op(
 def maximum(a: Any, b: Any) -> Any:
     """The larger of each pair. Against a constant zero this is ``relu``, whose slope at the tie is 0."""
     for z, floor in ((a, b), (b, a)):
-        if (
-            not isinstance(floor, Operand)
-            and np.shape(floor) in ((), np.shape(z))
-            and not np.any(operand(floor))
-        ):
+        if not isinstance(floor, Operand) and np.shape(floor) in ((), np.shape(z)) and not np.any(operand(floor)):
             return relu(z)
     return _maximum(a, b)
 

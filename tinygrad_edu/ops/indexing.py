@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import ARRAYS, Array, as_is
 from ..op import Op, Operand
 from .shapes import positions
 
@@ -21,22 +21,21 @@ def as_index(index: Any, shape: tuple[int, ...]) -> Index:
 def _index_part(part: Any, shape: tuple[int, ...]) -> Any:
     if part is None or part is ... or isinstance(part, (int, slice, np.integer)):
         return part
-    array = np.array(part)
+    array = as_is(part.node.value if hasattr(type(part), "node") else part).copy()  # of a Tensor, its values
     if array.dtype.kind != "f" or not (isinstance(part, Operand) or array.size == 0):
         return array
     # Tensor([0, 2]) holds floats. Whole ones are positions, unless they could as well be a mask.
-    if np.any(array != np.round(array)):
+    if (array != np.floor(array)).any():
         raise IndexError(f"An index must hold whole numbers, but this one holds {array}.")
-    if array.size and array.ndim and len(array) in shape and np.isin(array, (0, 1)).all():
+    if array.size and array.ndim and len(array) in shape and ((array == 0) | (array == 1)).all():
         raise IndexError(
-            "This Tensor of zeros and ones could be positions or a mask. "
-            "Say which with .astype(int) or .astype(bool)."
+            "This Tensor of zeros and ones could be positions or a mask. Say which with .astype(int) or .astype(bool)."
         )
     return array.astype(np.intp)
 
 
 def may_repeat(index: Index) -> bool:
-    return any(isinstance(part, np.ndarray) and part.dtype != bool for part in index)
+    return any(isinstance(part, ARRAYS) and part.dtype != bool for part in index)
 
 
 def _scatter(*pieces: Array, indices: tuple[Index, ...], shape: tuple[int, ...]) -> Array:

@@ -64,12 +64,7 @@ def _matmul_right(g: Any, out: Any, a: Any, b: Any) -> Any:
     return (a.mT @ g)[..., 0] if b.ndim == 1 else a.mT @ g
 
 
-matmul = Op(
-    "matmul",
-    forward=_matmul_forward,
-    vjps=[_matmul_left, _matmul_right],
-    multilinear=True,
-)
+matmul = Op("matmul", forward=_matmul_forward, vjps=[_matmul_left, _matmul_right], multilinear=True)
 
 
 def dot(a: Any, b: Any) -> Any:

@@ -15,7 +15,7 @@ from .elementwise import relu, sigmoid
 from .reductions import log_softmax, softmax
 
 
-def _total(terms: Array, over: int | None) -> Array:
+def total(terms: Array, over: int | None) -> Array:
     return terms if over is None else np.add.reduce(terms, None) / over
 
 
@@ -26,7 +26,7 @@ def _each(g: Any, over: int | None) -> Any:
 
 squared_error = Op(
     "squared_error",
-    forward=lambda a, y, over: _total(np.square(a - y), over),
+    forward=lambda a, y, over: total(np.square(a - y), over),
     vjps=[
         lambda g, out, a, y, over: 2 * _each(g, over) * (a - y),
         lambda g, out, a, y, over: 2 * _each(g, over) * (y - a),
@@ -43,15 +43,15 @@ l2_penalty = Op(
 )
 
 
-def _one_hot(labels: Any, z: Any) -> Any:
+def one_hot(labels: Any, z: Any) -> Any:
     return labels[:, None] == np.arange(z.shape[1])[None, :]
 
 
 cross_entropy = Op(
     "cross_entropy",
-    forward=lambda z, labels, over: _total(-log_softmax(z)[np.arange(len(z)), labels.astype(np.intp)], over),
+    forward=lambda z, labels, over: total(-log_softmax(z)[np.arange(len(z)), labels.astype(np.intp)], over),
     vjps=[
-        lambda g, out, z, labels, over: _each(g, over)[..., None] * (softmax(z) - _one_hot(labels, z)),
+        lambda g, out, z, labels, over: _each(g, over)[..., None] * (softmax(z) - one_hot(labels, z)),
         lambda g, out, z, labels, over: np.zeros_like(labels),
     ],
     code="total(logsumexp({0}, 1, False) - {0}[range(len({0})), np.intp({1})], {over})",
@@ -61,16 +61,13 @@ cross_entropy = Op(
 
 
 def _from_logits(z: Array, y: Array, over: int | None) -> Array:
-    return _total(relu.forward(z) - y * z + np.log1p(np.exp(-np.abs(z))), over)
+    return total(relu.forward(z) - y * z + np.log1p(np.exp(-np.abs(z))), over)
 
 
 bce_of_logits = Op(
     "binary_cross_entropy_with_logits",
     forward=_from_logits,
-    vjps=[
-        lambda g, out, z, y, over: _each(g, over) * (sigmoid(z) - y),
-        lambda g, out, z, y, over: -_each(g, over) * z,
-    ],
+    vjps=[lambda g, out, z, y, over: _each(g, over) * (sigmoid(z) - y), lambda g, out, z, y, over: -_each(g, over) * z],
     code="total(np.logaddexp(0, {0}) - {1} * {0}, {over})",
 )
 
@@ -82,7 +79,7 @@ def _sides(a: Any, y: Any) -> tuple[Any, Any]:
 
 def _from_probabilities(a: Array, y: Array, over: int | None) -> Array:
     yes, no = _sides(a, y)
-    return _total(-y * np.log(yes) - (1 - y) * np.log(no), over)
+    return total(-y * np.log(yes) - (1 - y) * np.log(no), over)
 
 
 def _slope(y: Any, yes: Any, no: Any) -> Any:

@@ -88,42 +88,23 @@ def _log_softmax_forward(z: Array, axis: Any) -> Array:
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-_sum = Op(
-    "sum", forward=np.add.reduce, vjps=[_sum_rule], code="np.sum({0}, axis={axis}, keepdims={keepdims})"
-)
+_sum = Op("sum", forward=np.add.reduce, vjps=[_sum_rule], code="np.sum({0}, axis={axis}, keepdims={keepdims})")
 _mean = Op(
     "mean",
     forward=lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims) / _count(np.asarray(x), axis),
     vjps=[lambda g, out, x, axis, keepdims: _sum_rule(g / _count(x, axis), out, x, axis, keepdims)],
     code="np.mean({0}, axis={axis}, keepdims={keepdims})",
 )
-_max = Op(
-    "max",
-    forward=np.maximum.reduce,
-    vjps=[_extreme_rule],
-    code="np.max({0}, axis={axis}, keepdims={keepdims})",
-)
-_min = Op(
-    "min",
-    forward=np.minimum.reduce,
-    vjps=[_extreme_rule],
-    code="np.min({0}, axis={axis}, keepdims={keepdims})",
-)
-_prod = Op(
-    "prod",
-    forward=np.multiply.reduce,
-    vjps=[_prod_rule],
-    code="np.prod({0}, axis={axis}, keepdims={keepdims})",
-)
+_max = Op("max", forward=np.maximum.reduce, vjps=[_extreme_rule], code="np.max({0}, axis={axis}, keepdims={keepdims})")
+_min = Op("min", forward=np.minimum.reduce, vjps=[_extreme_rule], code="np.min({0}, axis={axis}, keepdims={keepdims})")
+_prod = Op("prod", forward=np.multiply.reduce, vjps=[_prod_rule], code="np.prod({0}, axis={axis}, keepdims={keepdims})")
 _norm = Op(
     "norm",
     forward=lambda x, axis, keepdims: np.sqrt(np.add.reduce(x * x, axis, keepdims=keepdims)),
     vjps=[_norm_rule],
     code="np.sqrt(np.sum({0} ** 2, axis={axis}, keepdims={keepdims}))",
 )
-_cumsum = Op(
-    "cumsum", forward=np.cumsum, vjps=[lambda g, out, x, axis: np.flip(np.flip(g, axis).cumsum(axis), axis)]
-)
+_cumsum = Op("cumsum", forward=np.cumsum, vjps=[lambda g, out, x, axis: np.flip(np.flip(g, axis).cumsum(axis), axis)])
 _logsumexp = Op(
     "logsumexp",
     forward=_logsumexp_forward,
@@ -143,6 +124,24 @@ _log_softmax = Op(
     vjps=[lambda g, out, z, axis: g - np.exp(out) * g.sum(axis, keepdims=True)],
     code="{0} - logsumexp({0}, {axis}, True)",
 )
+
+
+def _average(x: Any, axis: Axes) -> Any:
+    return x.sum(axis, keepdims=True) / _count(x, axis)
+
+
+def _centred(x: Any, axis: Axes, eps: float) -> tuple[Any, Any]:
+    """``x`` less its mean, and its standard deviation."""
+    centred = x - _average(x, axis)
+    return centred, np.sqrt(_average(centred * centred, axis) + eps)
+
+
+def _standardize_rule(g: Any, out: Any, x: Any, axis: Axes, eps: float) -> Any:
+    # The two averages are what flows back through the mean and through the variance.
+    return (g - _average(g, axis) - out * _average(g * out, axis)) / _centred(x, axis, eps)[1]
+
+
+standardize = Op("standardize", lambda x, axis, eps: np.divide(*_centred(x, axis, eps)), [_standardize_rule])
 
 
 def sum(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:

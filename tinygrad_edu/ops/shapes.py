@@ -58,11 +58,7 @@ _transpose = Op(
     code="np.transpose({0}, {axes})",
 )
 _broadcast_to = Op(
-    "broadcast_to",
-    forward=_filled,
-    vjps=[lambda g, out, x, shape: g],
-    moves=True,
-    code="np.broadcast_to({0}, {shape})",
+    "broadcast_to", forward=_filled, vjps=[lambda g, out, x, shape: g], moves=True, code="np.broadcast_to({0}, {shape})"
 )
 unbroadcast = Op(
     "unbroadcast",

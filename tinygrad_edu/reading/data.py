@@ -15,7 +15,8 @@ from . import patterns
 
 # NumPy computed these before we saw them.
 _SPELLINGS: dict[str, Callable[[Any], Any]] = {
-    "{}": lambda x: x, "1 - {}": lambda x: 1 - x, "-{}": lambda x: -x, "{}.T": lambda x: x.T, "1 - {}.T": lambda x: 1 - x.T,
+    "{}": lambda x: x, "1 - {}": lambda x: 1 - x, "-{}": lambda x: -x, "{}.T": lambda x: x.T,
+    "1 - {}.T": lambda x: 1 - x.T,
 }  # fmt: skip
 MOST_SLICES = 20_000
 
@@ -49,9 +50,9 @@ def named_data(
     first, made_up = patterns.first_layer_input(nodes), {}
     for name, node in (("X", first and first[0]), ("Y", patterns.labels(nodes))):
         if node and (node := patterns.unmoved(node)) in plain and node not in found:
-            made_up[
-                next(free for n in itertools.count() if (free := name + "_" * n) not in (*taken, *arrays))
-            ] = node.value
+            made_up[next(free for n in itertools.count() if (free := name + "_" * n) not in (*taken, *arrays))] = (
+                node.value
+            )
     return {node: data for node in plain if (data := found.get(node) or _whole(node.value, made_up))}
 
 
@@ -59,9 +60,7 @@ def _whole(value: Array, arrays: Mapping[str, Array]) -> Data | None:
     for (spelling, spell), (name, array) in itertools.product(_SPELLINGS.items(), arrays.items()):
         if value.shape == (array.T if ".T" in spelling else array).shape:
             array = array.astype(value.dtype, copy=False)
-            if spell(array[(slice(1),) * array.ndim]).item() == value.flat[0] and np.array_equal(
-                spell(array), value
-            ):
+            if spell(array[(slice(1),) * array.ndim]).item() == value.flat[0] and np.array_equal(spell(array), value):
                 return Data(name, array, spelling.format(name), spell)
     for name, array in arrays.items():  # a loss takes flat labels as a column
         if value.shape == (*array.shape, 1) and np.array_equal(array.astype(value.dtype), value[..., 0]):
@@ -73,9 +72,7 @@ def _slices(plain: Sequence[Node], arrays: Mapping[str, Array]) -> dict[Node, Da
     """The nodes that are one step of a sequence, such as ``xs[t]`` or ``xs[:, t]``."""
     wanted: dict[tuple[Any, ...], dict[bytes, list[Node]]] = {}
     for node in plain:
-        wanted.setdefault((node.value.shape, node.value.dtype), {}).setdefault(
-            node.value.tobytes(), []
-        ).append(node)
+        wanted.setdefault((node.value.shape, node.value.dtype), {}).setdefault(node.value.tobytes(), []).append(node)
     found: dict[Node, Data] = {}
     for (name, given), ((shape, dtype), by_bytes) in itertools.product(arrays.items(), wanted.items()):
         for axis in range(given.ndim):

@@ -67,16 +67,14 @@ class Names:
 
         candidates: dict[Node, list[tuple[Family, int]]] = {node: [] for node in self.nodes}
         for node in self.nodes:
-            for name in dict.fromkeys((node.name, node.leaf and node.leaf.path)):
+            for name in dict.fromkeys((node.name, node.leaf.path if node.leaf else None)):
                 if name:
                     candidates[node].append(self._join(name, False, node))
         given = set(self.families)
         for node, variables in self._variables():
             for variable in variables:
                 key = variable.removesuffix("[]"), variable.endswith("[]")
-                if (
-                    key not in given and key[0].strip("_") and not key[0].startswith("@")
-                ):  # pytest makes @ names
+                if key not in given and key[0].strip("_") and not key[0].startswith("@"):  # pytest makes @ names
                     candidates[node].append(self._join(*key, node))
         for node, name in self._layer_names(candidates):
             candidates[node].append(self._join(name, False, node))
@@ -148,9 +146,7 @@ class Names:
         if node is self.root:
             return "loss"
         return (
-            f"the {node.op.name} at {os.path.basename(source.describe(node.place))}"
-            if node.op
-            else "an unnamed input"
+            f"the {node.op.name} at {os.path.basename(source.describe(node.place))}" if node.op else "an unnamed input"
         )
 
     def renumber(self, family: Family, first: int, brackets: bool) -> None:
@@ -162,12 +158,8 @@ class Names:
 
     def name_data(self, variables: Mapping[str, Any]) -> None:
         """Find names for the plain arrays in the graph, among the user's variables."""
-        plain = [
-            x for x in self.nodes if not (x.op or x.requires_grad or x in self.labels) and np.ndim(x.value)
-        ]
-        self.data = named_data(
-            self.nodes, [x for x in plain if x.value.size], variables, set(self.labels.values())
-        )
+        plain = [x for x in self.nodes if not (x.op or x.requires_grad or x in self.labels) and np.ndim(x.value)]
+        self.data = named_data(self.nodes, [x for x in plain if x.value.size], variables, set(self.labels.values()))
 
     def taken(self) -> set[str]:
         return {*self.labels.values(), *(data.name for data in self.data.values())}
@@ -185,9 +177,7 @@ def _results(nodes: list[Node]) -> Iterator[Node]:
                 continue
         # One instruction that ran n times made n like stretches of ops, each ending in a result.
         ops = [node.op for node in run]
-        period = next(
-            p for p in range(1, len(ops) + 1) if len(ops) % p == 0 and ops[p:] == ops[: len(ops) - p]
-        )
+        period = next(p for p in range(1, len(ops) + 1) if len(ops) % p == 0 and ops[p:] == ops[: len(ops) - p])
         yield from run[period - 1 :: period]
 
 

@@ -19,9 +19,7 @@ ENTRYWISE = frozenset(op for op in vars(elementwise).values() if isinstance(op, 
 LOSSES = frozenset(op for op in vars(losses).values() if isinstance(op, Op) and not op.variadic) - ENTRYWISE
 CROSS_ENTROPIES = LOSSES - {losses.squared_error}
 SOFTMAX = reductions._softmax
-ACTIVATIONS = {
-    op.name: op for op in ENTRYWISE if op.name in ("sigmoid", "tanh", "relu", "softplus", "leaky_relu")
-}
+ACTIVATIONS = {op.name: op for op in ENTRYWISE if op.name in ("sigmoid", "tanh", "relu", "softplus", "leaky_relu")}
 _PROBE = np.linspace(-6, 6, 12)
 _LONGEST_SPELLING = 10  # ops
 
@@ -42,12 +40,7 @@ def shown_inputs(node: Any) -> Sequence[Any]:
 
 def unmoved(node: Node) -> Node:
     """The value that ``node`` is a transpose, reshape or copy of, or else itself."""
-    while (
-        node.op
-        and node.op.moves
-        and len(node.inputs) == 1
-        and np.size(node.inputs[0].value) == node.value.size
-    ):
+    while node.op and node.op.moves and len(node.inputs) == 1 and np.size(node.inputs[0].value) == node.value.size:
         node = node.inputs[0]
     return node
 
@@ -112,11 +105,7 @@ def _spelled_softmax(a: Node) -> Activation | None:
         z, inside = z.inputs[0], inside | {z, z.inputs[1], unmoved(z.inputs[1])}
     options = {"axis": bottom.options["axis"]}
     same_powers = bottom.inputs[0] is top or list(bottom.inputs[0].inputs) == list(top.inputs)
-    if (
-        same_powers
-        and z.value.shape == a.value.shape
-        and np.allclose(a.value, SOFTMAX(z.value, **options), 1e-5)
-    ):
+    if same_powers and z.value.shape == a.value.shape and np.allclose(a.value, SOFTMAX(z.value, **options), 1e-5):
         return Activation(z, a, SOFTMAX, options, frozenset(inside))
     return None
 
@@ -147,9 +136,7 @@ def layers(nodes: Sequence[Node]) -> list[tuple[Node, Node | None]]:
 
     def holds_product(z: Node, levels: int = 3) -> bool:
         is_sum = z.op is elementwise.add and levels > 0
-        return (
-            any(holds_product(x, levels - 1) for x in z.inputs) if is_sum else bool(z.op and z.op.multilinear)
-        )
+        return any(holds_product(x, levels - 1) for x in z.inputs) if is_sum else bool(z.op and z.op.multilinear)
 
     after = {found.z: found.a for found in activations(nodes) if holds_product(found.z)}
     return [(z, after.get(z)) for z in nodes if z in after or (z.op is linalg.linear and z.requires_grad)]
@@ -161,9 +148,7 @@ def first_layer_input(nodes: Sequence[Node]) -> tuple[Node, int] | None:
         if node.requires_grad and node.op in (linalg.matmul, linalg.linear):
             left, right = node.inputs[:2]
             on_right = node.op is linalg.matmul and left.requires_grad and not right.requires_grad
-            if (
-                node.op is linalg.matmul and left.requires_grad and right.requires_grad
-            ):  # the data was tracked too
+            if node.op is linalg.matmul and left.requires_grad and right.requires_grad:  # the data was tracked too
                 name = (unmoved(right).name or "").lower()
                 on_right = name.startswith(("x", "a"))
             data = right if on_right else left
@@ -177,9 +162,9 @@ def labels(nodes: Sequence[Node]) -> Node | None:
         return found[0]
     last = next((found.a for found in reversed(activations(nodes[-200:]))), None)
     for node in nodes if last else ():
-        if last and node.serial > last.serial and not node.op and not node.requires_grad:
-            if np.shape(node.value) == last.value.shape and np.ndim(node.value) and np.any(node.value >= 0):
-                return node
+        is_later_data = last and node.serial > last.serial and not node.op and not node.requires_grad
+        if last and is_later_data and np.shape(node.value) == last.value.shape != () and np.any(node.value >= 0):
+            return node
     return None
 
 

@@ -73,7 +73,8 @@ def _follow(code: CodeType, offset: int, value: Any) -> tuple[list[str], list[An
         return [], []
 
     flow = _Flow(listing)
-    paths, seen = [(start + 1, (value,), ())], set()  # a path: the next instruction, the stack, the variables
+    paths: list[Any] = [(start + 1, (value,), ())]  # a path: the next instruction, the stack, the variables
+    seen: set[Any] = set()
     while paths and len(seen) < STEP_LIMIT:
         at, stack, held = path = paths.pop(0)
         if path in seen or not (_holds_result(stack) or held):
@@ -85,7 +86,7 @@ def _follow(code: CodeType, offset: int, value: Any) -> tuple[list[str], list[An
             branches.append((bisect.bisect_left(offsets, step.argval), True))
         if step.opname == "RETURN_VALUE" and _holds_result(stack[-1:]):
             flow.returned.append(stack[-1])
-        paths += [(to, *flow.run(at, jump, stack, held)) for to, jump in branches]  # type: ignore[misc]
+        paths += [(to, *flow.run(at, jump, stack, held)) for to, jump in branches]
     return flow.names, flow.returned
 
 

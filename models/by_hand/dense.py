@@ -1,9 +1,4 @@
-"""The reference networks' gradients, derived by hand. NumPy alone: nothing here comes from the engine.
-
-Each function takes the parameters (``model.state_dict()``, or a dict of arrays) and data with one row per sample,
-and returns ``{"dW1": ..., "db1": ..., "dZ1": ...}`` in the model's shapes, ready for ``tg.compare``. In between,
-samples are columns, so that the formulas read as they do in the texts.
-"""
+"""Fully connected networks. They take one row per sample, and work in columns, as the texts do."""
 
 from __future__ import annotations
 
@@ -20,9 +15,7 @@ def sigmoid(Z: Array) -> Array:
     return np.exp(-np.logaddexp(0, -Z))  # 1 / (1 + e⁻ᶻ), without overflow
 
 
-def _in_columns(
-    params: Mapping[str, Any], x: Any, y: Any
-) -> tuple[dict[int, Array], dict[int, Array], Array, Array]:
+def _in_columns(params: Mapping[str, Any], x: Any, y: Any) -> tuple[dict[int, Array], dict[int, Array], Array, Array]:
     layers = range(1, len(params) // 2 + 1)
     W = {layer: np.asarray(params[f"W{layer}"], float) for layer in layers}
     b = {layer: np.asarray(params[f"b{layer}"], float).reshape(-1, 1) for layer in layers}

@@ -1,0 +1,141 @@
+"""Saving and loading a model, its optimiser and the random generator, in one safetensors file.
+
+docs/checkpoints.md describes the format.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from .arrays import Array
+from .files import replace_file
+from .nn.module import Module
+from .optim import Optimizer
+from .random import generator
+from .tensor import Tensor
+
+VERSION = "1"
+Path = str | os.PathLike[str]
+
+
+def save(path: Path, model: Module, optimizer: Optimizer | None = None) -> None:
+    """Write a checkpoint. If that fails, a file that was at ``path`` stays whole."""
+    _check_arguments("save", path, model, optimizer)
+    arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    metadata = {"format": "pt", "tinygrad_edu": VERSION, "generator": _json(generator().get_state())}
+    if optimizer is not None:
+        names, state = _names(model, optimizer), {}
+        for parameter, items in optimizer.state.items():
+            keys = [f"optimizer/{names[parameter]}/{i}" for i in range(len(items))]
+            arrays |= {key: item for key, item in zip(keys, items) if _is_array(item)}
+            state[names[parameter]] = [{"tensor": key} if _is_array(item) else item for key, item in zip(keys, items)]
+        groups = [{**group, "params": [names[p] for p in group["params"]]} for group in optimizer.param_groups]
+        metadata["optimizer"] = _json({"kind": type(optimizer).__name__, "groups": groups, "state": state})
+    # safetensors writes an array's memory as it lies, so each must be in row-major order.
+    replace_file(path, safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()}, metadata))
+
+
+def load(path: Path, model: Module, optimizer: Optimizer | None = None) -> None:
+    """Restore the model, the random generator and, if given, the optimiser. If anything differs, nothing changes."""
+    _check_arguments("load", path, model, optimizer)
+    arrays, metadata = _read(path)
+    try:
+        random_state = tuple(json.loads(metadata["generator"]))
+        np.random.RandomState().set_state(random_state)
+        saved = json.loads(metadata.get("optimizer", "null"))
+        state = {
+            name: tuple(arrays.pop(item["tensor"]) if isinstance(item, dict) else item for item in items)
+            for name, items in (saved["state"] if saved else {}).items()
+        }
+        saved = saved and (saved["kind"], [{**group, "params": list(group["params"])} for group in saved["groups"]])
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise ValueError(f"{os.fspath(path)} is damaged: its metadata does not fit the format ({error!r}).") from None
+
+    if optimizer is not None and not saved:
+        raise ValueError(f"{os.fspath(path)} was saved without an optimiser. Load it with tg.load(path, model).")
+    restore_optimizer = _checked_optimizer(model, optimizer, saved[0], saved[1], state) if optimizer else lambda: None
+    model.load_state_dict(arrays)  # the last thing that can refuse
+    restore_optimizer()
+    generator().set_state(random_state)
+
+
+def _read(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            version = metadata.get("tinygrad_edu")
+            arrays = {name: file.get_tensor(name) for name in (file.keys() if version == VERSION else ())}
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"{os.fspath(path)} is not a whole safetensors file: it is truncated, or of another format, such as a "
+            f"pickle from torch.save, which is never opened ({error})."
+        ) from None
+    if version is None:
+        raise ValueError(
+            f"{os.fspath(path)} is a safetensors file, but not one from tg.save. To take its weights, call "
+            "model.load_state_dict(safetensors.numpy.load_file(path))."
+        )
+    if version != VERSION:
+        raise ValueError(
+            f"{os.fspath(path)} has format version {version}, and this release reads version {VERSION}. "
+            "Upgrade tinygrad_edu."
+        )
+    return arrays, metadata
+
+
+def _checked_optimizer(
+    model: Module, optimizer: Optimizer, kind: str, groups: list[Any], state: dict[str, Any]
+) -> Callable[[], None]:
+    """Raise unless the saved optimiser is this one's like. Returns the function that restores it."""
+    names = _names(model, optimizer)
+    if kind != type(optimizer).__name__:
+        raise ValueError(f"The checkpoint's optimiser is {kind}, but this one is {type(optimizer).__name__}.")
+    theirs = [sorted(group["params"]) for group in groups]
+    ours = [sorted(names[p] for p in group["params"]) for group in optimizer.param_groups]
+    if theirs != ours:
+        raise ValueError(f"The checkpoint's optimiser has the groups {theirs}, but this one has {ours}.")
+    for parameter, name in names.items():
+        for item in filter(_is_array, state.get(name, ())):
+            if item.shape not in ((), parameter.shape):
+                raise ValueError(f"{name} has shape {item.shape} in the checkpoint, but {parameter.shape} here.")
+
+    def restore() -> None:
+        for own, group in zip(optimizer.param_groups, groups):
+            own |= {key: tuple(v) if isinstance(v, list) else v for key, v in group.items() if key != "params"}
+        optimizer.state = {p: state[name] for p, name in names.items() if name in state}
+        optimizer.zero_grad()  # gradients from before belong to other weights
+
+    return restore
+
+
+def _names(model: Module, optimizer: Optimizer) -> dict[Tensor, str]:
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    if strays := [p.name or f"one of shape {p.shape}" for p in optimizer.parameters() if p not in names]:
+        raise ValueError(
+            f"The optimiser has parameters that are not in this model ({', '.join(strays)}), so a checkpoint would "
+            "lose them. Hold them all in one module."
+        )
+    return {parameter: names[parameter] for parameter in optimizer.parameters()}
+
+
+def _check_arguments(function: str, path: Any, model: Any, optimizer: Any) -> None:
+    if not (isinstance(path, (str, os.PathLike)) and isinstance(model, Module)) or not (
+        optimizer is None or isinstance(optimizer, Optimizer)
+    ):
+        given = ", ".join(type(x).__name__ for x in (path, model, optimizer))
+        raise TypeError(f"tg.{function} takes a path, a module and optionally an optimiser, but got ({given}).")
+
+
+def _is_array(item: Any) -> bool:
+    return isinstance(item, (np.ndarray, np.generic))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=lambda array: array.tolist())

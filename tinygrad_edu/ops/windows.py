@@ -1,0 +1,153 @@
+"""Ops that slide a window over images of shape (N, C, H, W): convolution and pooling.
+
+Results have that shape too, but lie in memory with the samples innermost. NumPy then copies and adds long runs,
+however small the window is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..arrays import Array
+from ..op import Op
+from .shapes import broadcast_to
+
+Pair = tuple[int, int]
+BAND = 200_000  # entries of the windows that a convolution copies out at a time, so that they stay in cache
+
+
+def view(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
+    """A view whose entry [i, j, n, c, y, x] is entry (i, j) of the window at place (y, x)."""
+    spans = tuple(d * (k - 1) + 1 for k, d in zip(size, dilation))
+    seen = sliding_window_view(x, spans, (2, 3), writeable=x.flags.writeable)
+    return seen[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]].transpose(4, 5, 0, 1, 2, 3)
+
+
+def _samples_innermost(x: Array) -> Array:
+    return np.ascontiguousarray(x.transpose(1, 2, 3, 0)).transpose(3, 0, 1, 2)
+
+
+def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return np.zeros((*shape[1:], shape[0]), dtype).transpose(3, 0, 1, 2)
+
+
+def _windows(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
+    seen = view(_samples_innermost(x), size, stride, dilation)
+    return seen.transpose(0, 1, 3, 4, 5, 2).copy().transpose(0, 1, 5, 2, 3, 4)
+
+
+def _overlap_add(patches: Array, shape: tuple[int, ...], stride: Pair, dilation: Pair) -> Array:
+    total = _zeros(shape, patches.dtype)
+    seen = view(total, patches.shape[:2], stride, dilation)
+    for i, j in np.ndindex(patches.shape[:2]):  # one at a time, since the windows overlap
+        seen[i, j] += patches[i, j]
+    return total
+
+
+# Cutting windows out and adding them back in place are each other's rule.
+windows = Op(
+    "windows",
+    forward=_windows,
+    vjps=[lambda g, out, x, size, **steps: overlap_add(g, shape=x.shape, **steps)],
+    code="windows({0}, {size}, {stride}, {dilation})",
+)
+overlap_add: Op = Op(
+    "overlap_add",
+    forward=_overlap_add,
+    vjps=[lambda g, out, patches, shape, **steps: windows(g, size=patches.shape[:2], **steps)],
+    code="overlap_add({0}, {shape}, {stride}, {dilation})",
+)
+
+
+# Convolution. With each window as a column, it is one matrix product, and so is each of its two gradients.
+
+
+def _bands(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Iterator[tuple[slice, Array]]:
+    """The windows as columns, a few rows of the output at a time, and which columns of the whole those are."""
+    seen = view(_samples_innermost(x), size, stride, dilation).transpose(3, 0, 1, 4, 5, 2)
+    length, (rows, across, samples) = x.shape[1] * size[0] * size[1], seen.shape[3:]
+    step = BAND // (length * across * samples + 1) + 1
+    for top in range(0, rows, step):
+        columns = seen[:, :, :, top : top + step].reshape(length, -1)
+        yield slice(top * across * samples, (top + step) * across * samples), columns
+
+
+def _as_matrix(images: Array) -> Array:
+    """A row for each channel."""
+    return images.transpose(1, 2, 3, 0).reshape(images.shape[1], -1)
+
+
+def _convolve(x: Array, w: Array, stride: Pair, dilation: Pair) -> Array:
+    places = view(x, w.shape[2:], stride, dilation).shape[4:]
+    out = _zeros((len(x), len(w), *places), np.result_type(x, w))
+    for part, columns in _bands(x, w.shape[2:], stride, dilation):
+        np.matmul(w.reshape(len(w), -1), columns, out=_as_matrix(out)[:, part])
+    return out
+
+
+def _correlate(x: Array, g: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
+    rows = _as_matrix(g)
+    products = [columns @ rows[:, part].T for part, columns in _bands(x, size, stride, dilation)]
+    return sum(products[1:], products[0]).T.reshape(len(rows), x.shape[1], *size)
+
+
+def _spread(g: Array, w: Array, shape: tuple[int, ...], stride: Pair, dilation: Pair) -> Array:
+    columns = (w.reshape(len(w), -1).T @ _as_matrix(g)).reshape(*w.shape[1:], *g.shape[2:], len(g))
+    return _overlap_add(columns.transpose(1, 2, 5, 0, 3, 4), shape, stride, dilation)
+
+
+conv2d = Op(
+    "conv2d",
+    forward=_convolve,
+    vjps=[
+        lambda g, out, x, w, **steps: conv2d_transposed(g, w, shape=x.shape, **steps),
+        lambda g, out, x, w, **steps: correlate(x, g, size=w.shape[2:], **steps),
+    ],
+    multilinear=True,
+    code="np.einsum('ijncyx,ocij->noyx', windows({0}, {1}.shape[2:], {stride}, {dilation}), {1})",
+)
+# Each output's gradient, spread back over its window.
+conv2d_transposed: Op = Op(
+    "conv2d_transposed",
+    forward=_spread,
+    vjps=[
+        lambda g, out, z, w, shape, **steps: conv2d(g, w, **steps),
+        lambda g, out, z, w, shape, **steps: correlate(g, z, size=w.shape[2:], **steps),
+    ],
+    multilinear=True,
+    code="overlap_add(np.einsum('noyx,ocij->ijncyx', {0}, {1}), {shape}, {stride}, {dilation})",
+)
+# Each window times its output's gradient, summed over all places and samples.
+correlate: Op = Op(
+    "correlate",
+    forward=_correlate,
+    vjps=[
+        lambda g, out, x, z, size, **steps: conv2d_transposed(z, g, shape=x.shape, **steps),
+        lambda g, out, x, z, size, **steps: conv2d(x, g, **steps),
+    ],
+    multilinear=True,
+    code="np.einsum('ijncyx,noyx->ocij', windows({0}, {size}, {stride}, {dilation}), {1})",
+)
+
+
+# Pooling
+
+
+def _max_pool_rule(g: Any, out: Any, x: Any, size: Pair, **steps: Pair) -> Any:
+    """The gradient goes to each window's largest entry. Of equals the first takes it all, as in PyTorch."""
+    precedence = np.arange(size[0] * size[1], 0, -1, dtype=g.dtype).reshape(*size, 1, 1, 1, 1)
+    claims = (windows(x, size=size, **steps) == out) * precedence
+    is_first = claims == claims.max((0, 1))
+    return overlap_add(is_first * g, shape=x.shape, **steps)
+
+
+def _avg_pool_rule(g: Any, out: Any, x: Any, size: Pair, **steps: Pair) -> Any:
+    return overlap_add(broadcast_to(g / (size[0] * size[1]), (*size, *g.shape)), shape=x.shape, **steps)
+
+
+max_pool = Op("max_pool", forward=lambda x, **window: windows(x, **window).max((0, 1)), vjps=[_max_pool_rule])
+avg_pool = Op("avg_pool", forward=lambda x, **window: windows(x, **window).mean((0, 1)), vjps=[_avg_pool_rule])
