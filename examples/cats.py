@@ -12,9 +12,7 @@ from tinygrad_edu import models, optim
 from tinygrad_edu.nn import functional as F
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument(
-    "--data", type=Path, default=Path("."), metavar="DIR", help="the folder with the two .h5 files"
-)
+parser.add_argument("--data", type=Path, default=Path("."), metavar="DIR", help="the folder with the two .h5 files")
 folder = parser.parse_args().data
 files = {part: folder / f"{part}_catvnoncat.h5" for part in ("train", "test")}
 if not all(file.is_file() for file in files.values()):

@@ -39,18 +39,9 @@ def backward(A, Y, caches, divide_again):
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(4, 5)), np.array([[0, 1, 1, 0, 1]])
-start = {
-    "W1": rng.normal(size=(3, 4)),
-    "b1": np.zeros((3, 1)),
-    "W2": rng.normal(size=(1, 3)),
-    "b2": np.zeros((1, 1)),
-}
+start = {"W1": rng.normal(size=(3, 4)), "b1": np.zeros((3, 1)), "W2": rng.normal(size=(1, 3)), "b2": np.zeros((1, 1))}
 
-runs = [
-    ("As printed", False, True),
-    ("With + b", True, True),
-    ("With + b, and without the second / m", True, False),
-]
+runs = [("As printed", False, True), ("With + b", True, True), ("With + b, and without the second / m", True, False)]
 for number, (title, add_bias, divide_again) in enumerate(runs, 1):
     cost, A, caches = forward(X, Y, tg.track(start), add_bias)
     grads = backward(tg.untrack(A), Y, tg.untrack(caches), divide_again)

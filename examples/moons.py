@@ -20,16 +20,12 @@ X, Y, test = x[:320], y[:320], (x[320:], y[320:])
 tg.manual_seed(0)
 model = models.BPNet([2, 3, 1])
 optimizer = optim.SGD(model.parameters(), lr=0.2)
-history = tg.fit(
-    model, X, Y, loss=F.half_mse_loss, optimizer=optimizer, epochs=10_000, l2=L2, validation=test
-)
+history = tg.fit(model, X, Y, loss=F.half_mse_loss, optimizer=optimizer, epochs=10_000, l2=L2, validation=test)
 
 cost = F.half_mse_loss(model(X), Y) + nn.l2_penalty(model, L2)
 cost.backward()
 print(f"Final cost: {cost:.6f}")
-print(
-    f"Error rate: {np.mean(model.predict(X) != Y):.4f} in training, {1 - history.val_accuracy[-1]:.4f} in test\n"
-)
+print(f"Error rate: {np.mean(model.predict(X) != Y):.4f} in training, {1 - history.val_accuracy[-1]:.4f} in test\n")
 print(tg.compare(cost, models.by_hand.bp_net(model.state_dict(), X, Y, L2)))
 
 figure, axes = plt.subplots(2, 2, figsize=(10, 7.5), layout="constrained")

@@ -29,9 +29,7 @@ def predict(x):
     return low + span * (model(x).numpy().ravel() - 0.1) / 0.8
 
 
-print(
-    f"Root mean square error: {np.sqrt(np.mean((predict(x) - y) ** 2)):.2f}, where the noise alone gives about 1"
-)
+print(f"Root mean square error: {np.sqrt(np.mean((predict(x) - y) ** 2)):.2f}, where the noise alone gives about 1")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 grid = np.linspace(-4, 4, 200)

@@ -17,9 +17,7 @@ tables = {"AND": [0, 0, 0, 1], "OR": [0, 1, 1, 1], "XOR": [0, 1, 1, 0]}
 for name, y in tables.items():
     unit = models.StepPerceptron()
     mistakes = unit.learn(x, y)
-    print(
-        f"One step unit on {name}: {unit.predict(x)}, with {mistakes[-1]} mistakes in epoch {len(mistakes)}"
-    )
+    print(f"One step unit on {name}: {unit.predict(x)}, with {mistakes[-1]} mistakes in epoch {len(mistakes)}")
 
 fixed = models.xor_network()
 print(f"Two layers of step units: {fixed.predict(x)}")

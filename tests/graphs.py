@@ -32,11 +32,13 @@ names = st.sampled_from(AWKWARD) | st.text(
 ).filter(str.strip)
 
 STEPS = [
-    lambda a, b: a + b, lambda a, b: a - 2 * b, lambda a, b: a * b, lambda a, b: a / (2 + b**2), lambda a, b: a @ b.T / 3,
+    lambda a, b: a + b, lambda a, b: a - 2 * b, lambda a, b: a * b, lambda a, b: a / (2 + b**2),
+    lambda a, b: a @ b.T / 3,
     lambda a, b: -a.T, lambda a, b: 1 / (1 + np.exp(-a)), lambda a, b: np.tanh(a), lambda a, b: tg.relu(a - b / 2),
     lambda a, b: a - b.mean(0), lambda a, b: a * b.sum(1, keepdims=True), lambda a, b: tg.softmax(a, 0),
     lambda a, b: np.where(a > b, a, b / 3), lambda a, b: a[[0, 0, 2]] + b[1], lambda a, b: a * (b > 0) - (a < 0),
-    lambda a, b: np.concatenate([a[:1], b[1:]]), lambda a, b: a.reshape(-1)[::-1].reshape(3, 3), lambda a, b: np.sin(a) * b.max(),
+    lambda a, b: np.concatenate([a[:1], b[1:]]), lambda a, b: a.reshape(-1)[::-1].reshape(3, 3),
+    lambda a, b: np.sin(a) * b.max(),
     lambda a, b: F.linear(a, b, b[0]) / 3, lambda a, b: a * F.binary_cross_entropy(tg.sigmoid(b), np.eye(3)),
 ]  # fmt: skip
 
@@ -63,10 +65,7 @@ def programs(draw):
 
 
 def square_leaves(seed):
-    return [
-        leaf(np.random.default_rng([seed, i]).uniform(-1, 1, (3, 3)), name=name)
-        for i, name in enumerate("UVW")
-    ]
+    return [leaf(np.random.default_rng([seed, i]).uniform(-1, 1, (3, 3)), name=name) for i, name in enumerate("UVW")]
 
 
 def neuron(name="w"):

@@ -12,7 +12,7 @@ L2, RATE = 0.7, 0.3
 
 def sigmoid(z):
     s = 1 / (1 + np.exp(-z))
-    return s
+    return s  # noqa: RET504 (learners write it so, and its name must not hide the caller's)
 
 
 FUNCTIONS = {"sigmoid": sigmoid, "tanh": np.tanh, "relu": lambda z: np.maximum(0, z)}
@@ -128,12 +128,9 @@ class Problem:
 
     def changes_numbers(self, planted, without=()):
         cache = self.forward(self.params)[1]
-        right, wrong = (
-            {k: g.squeeze() for k, g in self.backward(cache, p).items()} for p in (without, planted)
-        )
+        right, wrong = ({k: g.squeeze() for k, g in self.backward(cache, p).items()} for p in (without, planted))
         return any(
-            right[k].shape != wrong[k].shape
-            or np.abs(right[k] - wrong[k]).max() > 2e-3 * np.abs(right[k]).max() + 1e-6
+            right[k].shape != wrong[k].shape or np.abs(right[k] - wrong[k]).max() > 2e-3 * np.abs(right[k]).max() + 1e-6
             for k in right
         )
 
@@ -149,11 +146,7 @@ class Problem:
             )
             relu, shared = self.activation(n) == "relu", self.tied and n in (2, 3)
             mistakes = {
-                "missing": (
-                    "relu_mask" if relu else "activation_derivative_missing",
-                    Z,
-                    True,
-                ),  # the same numbers
+                "missing": ("relu_mask" if relu else "activation_derivative_missing", Z, True),  # the same numbers
                 "mask_always": ("relu_mask", Z, relu),
                 "mask_from_dA": ("relu_mask", Z, relu),
                 "twice": ("activation_derivative_twice", Z, not relu),

@@ -103,9 +103,7 @@ def test_no_rule_runs_for_a_gradient_that_nobody_needs():
     assert ran == ["a", "b"]
 
 
-@pytest.mark.parametrize(
-    "rule", [lambda g, out, x: g[:1], lambda g, out, x: None, lambda g, out, x: g.__imul__(2)]
-)
+@pytest.mark.parametrize("rule", [lambda g, out, x: g[:1], lambda g, out, x: None, lambda g, out, x: g.__imul__(2)])
 def test_a_broken_rule_is_named_and_changes_no_gradient(rule):
     x = leaf([1, 2])
     with pytest.raises((ValueError, AttributeError), match=r"input 0 of Op\('broken'\).*test_autodiff.py"):
@@ -121,9 +119,7 @@ def test_an_op_needs_one_rule_per_input():
 def test_a_non_finite_loss_warns_with_the_first_op_and_its_line():
     logs = tg.log(leaf([1, 0]))
     line = test_a_non_finite_loss_warns_with_the_first_op_and_its_line.__code__.co_firstlineno + 1
-    with pytest.warns(
-        RuntimeWarning, match=rf"loss is not finite.* log, at .*test_autodiff.py:{line}\b"
-    ) as caught:
+    with pytest.warns(RuntimeWarning, match=rf"loss is not finite.* log, at .*test_autodiff.py:{line}\b") as caught:
         (2 * logs).sum().backward()
     assert caught[0].filename == __file__
 

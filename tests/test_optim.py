@@ -20,11 +20,7 @@ def descend(optimizer, w, steps):
         (optim.SGD, {"momentum": 0.5}, 0.9 - 0.1 * (0.5 + 0.9)),
         (optim.SGD, {"weight_decay": 1}, 0.64),
         (optim.Adam, {"eps": 0}, 0.9 - 0.1 * (0.18 / 0.19) / np.sqrt(0.001809 / 0.001999)),
-        (
-            optim.AdamW,
-            {"eps": 0, "weight_decay": 1},
-            0.72 - 0.1 * (0.17 / 0.19) / np.sqrt(0.001639 / 0.001999),
-        ),
+        (optim.AdamW, {"eps": 0, "weight_decay": 1}, 0.72 - 0.1 * (0.17 / 0.19) / np.sqrt(0.001639 / 0.001999)),
     ],
 )
 def test_two_steps_without_zero_grad_equal_the_formulas(kind, settings, expected):

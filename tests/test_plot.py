@@ -20,10 +20,7 @@ def _rendered_and_closed():
 
 def test_history_draws_both_sets_and_keeps_names_as_text():
     run = tg.History([3, 2], [0.5, 0.75], [4, 3], [0.25, 0.5])
-    assert [list(line.get_ydata()) for line in tg.plot.history(run, metric="error").lines] == [
-        [0.5, 0.25],
-        [0.75, 0.5],
-    ]
+    assert [list(line.get_ydata()) for line in tg.plot.history(run, metric="error").lines] == [[0.5, 0.25], [0.75, 0.5]]
     ax = plt.subplots()[1]
     assert tg.plot.history({r"$\broken$": run, "_b": run}, ax=ax) is ax
     assert [text.get_text() for text in ax.get_legend().get_texts()][::2] == [r"$\broken$", "_b"]

@@ -1,31 +1,16 @@
 """A small autograd framework for learning and teaching backpropagation."""
 
+# ruff: noqa: I001 (sorting would put each op on a line of its own)
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import nn, optim
 from .graph import no_grad
+from .jit import TraceError, jit
 from .op import Op
 from .ops.elementwise import (
-    abs,
-    add,
-    clip,
-    cos,
-    exp,
-    heaviside,
-    leaky_relu,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    relu,
-    sigmoid,
-    sign,
-    sin,
-    softplus,
-    sqrt,
-    tanh,
-    where,
+    abs, add, clip, cos, exp, heaviside, leaky_relu, log, log1p, maximum, minimum, relu, sigmoid, sign, sin, softplus,
+    sqrt, tanh, where,
 )  # fmt: skip
 from .ops.linalg import einsum, matmul
 from .ops.reductions import log_softmax, logsumexp, max, mean, min, norm, prod, softmax, std, sum, var
@@ -38,6 +23,7 @@ if TYPE_CHECKING:
     from . import plot
     from . import testing as testing
     from .check import Report, compare, gradcheck, track, untrack
+    from .checkpoint import load, save
     from .explain import Derivation, Graph, derive, draw
 
 # Loaded on first use, so that importing the package costs little more than importing NumPy.
@@ -45,15 +31,16 @@ _LAZY_MODULES = ("plot", "testing", "models")
 _LAZY_NAMES = {
     "Report": "check", "compare": "check", "gradcheck": "check", "track": "check", "untrack": "check",
     "Graph": "explain", "draw": "explain", "Derivation": "explain", "derive": "explain",
+    "save": "checkpoint", "load": "checkpoint",
 }  # fmt: skip
 
 __all__ = [
-    "Derivation", "Graph", "History", "Op", "Report", "Tensor", "abs", "add", "clip", "compare", "concatenate",
-    "cos", "derive", "draw",
-    "einsum", "exp", "expand_dims", "fit", "grad", "gradcheck", "heaviside", "leaky_relu", "log", "log1p",
-    "log_softmax", "logsumexp", "manual_seed", "matmul", "max", "maximum", "mean", "min", "minimum", "nn",
-    "no_grad", "norm", "optim", "pad", "plot", "prod", "relu", "reshape", "sigmoid", "sign", "sin", "softmax",
-    "softplus", "sqrt", "squeeze", "stack", "std", "sum", "tanh", "track", "transpose", "untrack", "var", "where",
+    "Derivation", "Graph", "History", "Op", "Report", "Tensor", "TraceError", "abs", "add", "clip", "compare", "concatenate", "cos",
+    "derive", "draw", "einsum", "exp", "expand_dims", "fit", "grad", "gradcheck", "heaviside", "jit", "leaky_relu", "load",
+    "log", "log1p", "log_softmax", "logsumexp", "manual_seed", "matmul", "max", "maximum", "mean", "min", "minimum",
+    "nn", "no_grad", "norm", "optim", "pad", "plot", "prod", "relu", "reshape", "save", "sigmoid", "sign", "sin",
+    "softmax", "softplus", "sqrt", "squeeze", "stack", "std", "sum", "tanh", "track", "transpose", "untrack", "var",
+    "where",
 ]  # fmt: skip
 
 

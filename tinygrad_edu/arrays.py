@@ -18,16 +18,39 @@ QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
 
+class StandIn:
+    """Takes an array's place inside Tensors, to observe what is computed from it. It has an array's methods."""
+
+    __slots__ = ()
+
+    def as_array(self) -> Any:
+        return self
+
+    def as_number(self) -> StandIn | None:
+        """A stand-in for a Python number, if this one stands for any kind of number and not for an array."""
+        return None
+
+
+ARRAYS: Any = (np.ndarray, StandIn)
+NUMBERS = (float, int)
+
+
 def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
     """A private copy of ``data``. Without a dtype, float32 stays and all other numbers become float64."""
     if type(data) is not np.ndarray:
         _refuse_to_cut_graph(data)
-    array = np.asarray(data)
+        data = data.node.value if hasattr(type(data), "node") else data  # a Tensor
+    array = as_is(data)
     if array.dtype.kind not in "biuf":
         _require_numbers(array)
     if dtype is None:
         dtype = array.dtype if array.dtype in FLOATS else np.float64
     return array.astype(dtype)
+
+
+def as_is(value: Any) -> Any:
+    """``np.asarray``, which leaves a stand-in alone."""
+    return value.as_array() if isinstance(value, StandIn) else np.asarray(value)
 
 
 def _refuse_to_cut_graph(data: Any) -> None:
@@ -57,8 +80,10 @@ def _require_numbers(array: Array) -> None:
             )
 
 
-def is_finite(array: Array) -> bool:
+def is_finite(array: Any) -> bool:
     """Whether no entry is inf or NaN. For inner loops, under QUIET."""
+    if type(array) is not np.ndarray:
+        return bool(np.isfinite(array).all()) if isinstance(array, StandIn) else math.isfinite(array)
     if not (ndim := array.ndim):
         return math.isfinite(array)
     flat = array if ndim == 1 else array.ravel("K")

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from . import nonfinite, source
-from .arrays import QUIET, Array, is_finite
-from .graph import Node, walk
-from .op import Operand
+from .arrays import QUIET, Array, as_is, is_finite
+from .graph import Node, mode, walk
 from .ops.indexing import getitem, scatter
 from .ops.shapes import unbroadcast
 
@@ -29,9 +28,7 @@ def backward(root: Node, seed: Array) -> None:
         node.grad = grad
 
 
-def gradients(
-    root: Node, seed: Any, wanted: Container[Node] | None = None, lift: Lift | None = None
-) -> Gradients:
+def gradients(root: Node, seed: Any, wanted: Container[Node] | None = None, lift: Lift | None = None) -> Gradients:
     """The gradient of ``root`` at each node that needs one, or at the ``wanted`` nodes among them."""
     return QUIET.copy().run(_reverse_pass, root, seed, wanted, lift)
 
@@ -40,7 +37,7 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
     grads = {root: seed}
     reads: dict[Node, list[tuple[Any, Any]]] = {}  # for each x, the gradient and the index of every x[index]
     all_finite = is_finite(root.value) and is_finite(seed.numpy() if lift else seed)
-    sum_to = unbroadcast if lift else unbroadcast.forward
+    sum_to = unbroadcast if lift or mode.evaluate else unbroadcast.forward
 
     for node in reversed(walk(root)):  # youngest first, so a gradient is complete before it is passed on
         if reads and node in reads:  # scattered together, so that n reads of x[i] cost n and not n²
@@ -63,8 +60,8 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
                 continue
             try:
                 share = local_gradient(node, position, g, out, inputs)
-                if lift and not isinstance(share, Operand):  # a rule may answer with a constant
-                    share = lift(Node(np.array(share)))
+                if lift and not isinstance(share, type(out)):  # a rule may answer with a constant
+                    share = lift(Node(as_is(share)))
                 if share is not g and not is_finite(share.numpy() if lift else share):
                     share = nonfinite.mask_zeros(share, local_gradient, node, position, g, out, inputs)
                     all_finite = False
@@ -88,7 +85,8 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
 def local_gradient(node: Node, position: int, g: Any, out: Any, inputs: Sequence[Any]) -> Any:
     """One step of the chain rule: the share of ``g``, the gradient of ``node``, that goes to one input."""
     op = node.op
-    assert op and op.vjps
+    assert op
+    assert op.vjps
     if op.variadic:
         return op.vjps[0](g, out, inputs, position, **node.options)
     return op.vjps[position](g, out, *inputs, **node.options)
@@ -115,4 +113,6 @@ def unit_seed(root: Node) -> Array:
             f"A backward pass starts from one number, but this Tensor has shape {root.value.shape}. "
             "Reduce it with .sum() or .mean(), or pass a seed of that shape."
         )
-    return np.ones_like(root.value) if root.value.ndim else root.value.dtype.type(1)
+    return (
+        root.value.dtype.type(1) if type(root.value) is np.ndarray and not root.value.ndim else np.ones_like(root.value)
+    )

@@ -6,13 +6,13 @@ import contextlib
 import itertools
 import operator
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import source
-from .arrays import FLOATS, QUIET, Array
+from .arrays import ARRAYS, FLOATS, NUMBERS, QUIET, Array
 from .op import Op
 
 # Work on named data needs no gradient and is recorded only to be drawn. The record is dropped at this depth,
@@ -35,11 +35,7 @@ class Node:
     options: dict[str, Any]
 
     def __init__(
-        self,
-        value: Any,
-        name: str | None = None,
-        leaf: Leaf | None = None,
-        place: source.Place = source.NOWHERE,
+        self, value: Any, name: str | None = None, leaf: Leaf | None = None, place: source.Place = source.NOWHERE
     ) -> None:
         self.value = value  # a read-only array, or a Python number
         self.place = place  # where in the user's code it was made
@@ -72,6 +68,7 @@ class Leaf:
 
 class _Mode(threading.local):
     recording = True
+    evaluate: Callable[..., Any] | None = None  # where values are stand-ins, evaluate(op, args, options) runs each op
 
 
 mode = _Mode()
@@ -90,16 +87,18 @@ def no_grad() -> Iterator[None]:
 def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits: bool = True) -> Node:
     """Run an op, and link its result to its inputs if a backward pass or a picture will need that."""
     args, requires_grad, all_floats = [], False, True
+    value: Any
     for x in inputs:
         args.append(value := x.value)
         if x.requires_grad:
             requires_grad = True
-        elif type(value) is np.ndarray and value.dtype.kind != "f":
+        elif not isinstance(value, NUMBERS) and value.dtype.kind != "f":
             all_floats = False
     if not all_floats and (requires_grad or not op.moves):
         args = as_floats(args)
 
-    value = np.asarray(QUIET.copy().run(op.forward, *args, **options))
+    evaluate = mode.evaluate
+    value = evaluate(op, args, options) if evaluate else np.asarray(QUIET.copy().run(op.forward, *args, **options))
     value.setflags(False)  # read-only
     node = Node(value)
     if op.vjps is None or value.dtype.kind != "f":
@@ -109,15 +108,9 @@ def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits:
 
     if mode.recording and (requires_grad or (depth := _shown_depth(inputs))):
         if not op.variadic and len(inputs) != len(op.vjps):
-            raise TypeError(
-                f"{op} has {len(op.vjps)} rule(s), one per input, but got {len(inputs)} input(s)."
-            )
+            raise TypeError(f"{op} has {len(op.vjps)} rule(s), one per input, but got {len(inputs)} input(s).")
         node.op, node.inputs, node.args, node.options = op, inputs, tuple(args), options
-        node.requires_grad, node.depth, node.place = (
-            requires_grad,
-            0 if requires_grad else depth,
-            source.here(),
-        )
+        node.requires_grad, node.depth, node.place = (requires_grad, 0 if requires_grad else depth, source.here())
 
     # σ(40) rounds to 1, and no loss could recover 40 from that. So probabilities carry their logits along.
     if op.squashes:
@@ -129,9 +122,9 @@ def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits:
 
 def as_floats(args: list[Any]) -> list[Any]:
     """Masks and integers count as floats, of the other operands' width, so that nothing wraps around."""
-    arrays = [x for x in args if type(x) is np.ndarray]
+    arrays = [x for x in args if isinstance(x, ARRAYS)]
     dtype = next((x.dtype for x in arrays if x.dtype.kind == "f"), FLOATS[0])
-    return [x.astype(dtype) if type(x) is np.ndarray and x.dtype.kind != "f" else x for x in args]
+    return [x.astype(dtype) if isinstance(x, ARRAYS) and x.dtype.kind != "f" else x for x in args]
 
 
 def _shown_depth(inputs: Sequence[Node]) -> int:

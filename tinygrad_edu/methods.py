@@ -45,9 +45,7 @@ class ArrayMethods(Operand):
         return NotImplemented if other is None or isinstance(other, str) else elementwise.equal(self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return (
-            NotImplemented if other is None or isinstance(other, str) else elementwise.not_equal(self, other)
-        )
+        return NotImplemented if other is None or isinstance(other, str) else elementwise.not_equal(self, other)
 
     __hash__ = Operand.__hash__  # by identity, so that a Tensor can be a key
 

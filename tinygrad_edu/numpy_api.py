@@ -58,9 +58,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 def _logaddexp(a: Any, b: Any) -> Any:
     shape = np.broadcast_shapes(np.shape(a), np.shape(b))
-    pair = [
-        shapes.broadcast_to(x, shape) if isinstance(x, Operand) else np.broadcast_to(x, shape) for x in (a, b)
-    ]
+    pair = [shapes.broadcast_to(x, shape) if isinstance(x, Operand) else np.broadcast_to(x, shape) for x in (a, b)]
     return reductions.logsumexp(shapes.stack(pair), 0)
 
 
@@ -132,10 +130,7 @@ FUNCTIONS: dict[Function, Function] = {
     np.split: _split(np.split),
     np.array_split: _split(np.array_split),
     np.pad: shapes.pad,
-    **{
-        f: _by_position(f)
-        for f in (np.flip, np.roll, np.tile, np.repeat, np.take, np.take_along_axis, np.diagonal)
-    },
+    **{f: _by_position(f) for f in (np.flip, np.roll, np.tile, np.repeat, np.take, np.take_along_axis, np.diagonal)},
 }
 
 # Their results are shapes, positions, truth values or steps: there is no gradient to lose.

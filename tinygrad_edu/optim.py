@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import source
-from .arrays import QUIET, Array, is_finite
+from .arrays import QUIET, Array, as_array, is_finite
 from .tensor import Tensor
 
 Group = dict[str, Any]  # "params", and the settings for them
@@ -44,9 +44,7 @@ class Optimizer:
         for p in given:
             if not isinstance(p, Tensor) or (p.node.op and p.requires_grad):
                 what = f"the result of {p.node.op}" if isinstance(p, Tensor) else f"a {type(p).__name__}"
-                raise TypeError(
-                    f"An optimiser updates leaf Tensors, made with requires_grad=True, but got {what}."
-                )
+                raise TypeError(f"An optimiser updates leaf Tensors, made with requires_grad=True, but got {what}.")
         if not set(self.parameters()).isdisjoint(given):
             raise ValueError("A parameter can be in only one group.")
         group = {**self.defaults, **group, "params": list(dict.fromkeys(given))}
@@ -61,10 +59,8 @@ class Optimizer:
     def lr(self) -> float:
         """The learning rate. Setting it sets every group's."""
         rates = [group["lr"] for group in self.param_groups]
-        if len(set(rates)) > 1:
-            raise ValueError(
-                f"The groups have different rates, {rates}. Use optimizer.param_groups[i]['lr']."
-            )
+        if any(rate != rates[0] for rate in rates[1:]):
+            raise ValueError(f"The groups have different rates, {rates}. Use optimizer.param_groups[i]['lr'].")
         return rates[0]
 
     @lr.setter
@@ -102,13 +98,11 @@ class Optimizer:
                 if leaf is None or leaf.grad is None or self._token in leaf.applied_by:
                     continue
                 value, state = self.update(old, leaf.grad, self.state.get(p, ()), group)
-                value = np.asarray(value, old.dtype)
+                value = value if type(value) is np.ndarray and value.dtype is old.dtype else as_array(value, old.dtype)
                 if not is_finite(value):
                     name = p.name or leaf.path or f"the parameter of shape {p.shape}"
                     cause = "The next value" if is_finite(leaf.grad) else "The gradient"
-                    raise FloatingPointError(
-                        f"{cause} of {name} is not finite, so this step changed nothing."
-                    )
+                    raise FloatingPointError(f"{cause} of {name} is not finite, so this step changed nothing.")
                 updates.append((p, value, state))
         return updates
 

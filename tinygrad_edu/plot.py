@@ -48,10 +48,7 @@ def history(runs: History | Mapping[str, History], *, metric: str = "loss", ax: 
     ax, lines, names = _axes(ax), [], []
     for number, (name, run) in enumerate(named.items()):
         validation = f"{name}, validation" if named is runs else "validation"
-        for start, label, curve in (
-            (0, name, getattr(run, field)),
-            (1, validation, getattr(run, f"val_{field}")),
-        ):
+        for start, label, curve in ((0, name, getattr(run, field)), (1, validation, getattr(run, f"val_{field}"))):
             if curve:  # training figures are taken before an epoch's steps, and validation figures after them
                 colour = COLOURS[(number if named is runs else start) % len(COLOURS)]
                 heights = 1 - np.array(curve) if metric == "error" else curve
@@ -73,7 +70,7 @@ def decision_boundary(model: Callable[..., Any] | None, x: Any, y: Any, *, ax: A
     labels = labels.argmax(1) if labels.ndim == 2 and labels.shape[1] > 1 else labels.ravel()
     if points.ndim != 2 or points.shape[1] != 2 or not 0 < len(points) == len(labels):
         raise ValueError(
-            f"decision_boundary takes x of shape (m, 2) and one label per row, but got {points.shape} and {np.shape(y)}."
+            f"decision_boundary takes x of shape (m, 2) and a label per row, but got {points.shape} and {np.shape(y)}."
         )
     ax, classes = _axes(ax, (5, 4)), np.unique(labels)
     if model is not None:
@@ -81,17 +78,14 @@ def decision_boundary(model: Callable[..., Any] | None, x: Any, y: Any, *, ax: A
         across, up = np.meshgrid(*np.linspace(points.min(0) - margin, points.max(0) + margin, 250).T)
         predicted = _predicted(model, np.column_stack([across.ravel(), up.ravel()])).reshape(across.shape)
         is_known = np.isin(predicted, classes).all()
-        regions = (
-            np.searchsorted(classes, predicted) if is_known else predicted
-        )  # else, such as -1 and 1, by order
+        regions = np.searchsorted(classes, predicted) if is_known else predicted  # else, such as -1 and 1, by order
         count = max(len(classes), int(regions.max()) + 1)
         tints = ListedColormap([COLOURS[i % len(COLOURS)] for i in range(count)])
-        ax.pcolormesh(
-            across, up, regions, cmap=tints, vmin=-0.5, vmax=count - 0.5, alpha=0.2, rasterized=True
-        )
+        ax.pcolormesh(across, up, regions, cmap=tints, vmin=-0.5, vmax=count - 0.5, alpha=0.2, rasterized=True)
     dots = [
         ax.scatter(
-            *points[labels == label].T,
+            points[labels == label, 0],
+            points[labels == label, 1],
             s=24 if len(points) > 30 else 120,
             color=COLOURS[i % len(COLOURS)],
             marker=MARKERS[i % len(MARKERS)],
@@ -131,7 +125,8 @@ def activations(
     """Functions, solid, and their derivatives by autograd, dashed. By default: sigmoid, tanh and ReLU."""
     ax, lines, names = _axes(ax), [], []
     z = Tensor(np.linspace(*span, 801), requires_grad=True)
-    for i, function in enumerate(functions or (elementwise.sigmoid, elementwise.tanh, elementwise.relu)):
+    functions = functions or (elementwise.sigmoid, elementwise.tanh, elementwise.relu)
+    for i, function in enumerate(functions):
         a, colour = function(z), COLOURS[i % len(COLOURS)]
         name = getattr(function, "name", None) or getattr(function, "__name__", type(function).__name__)
         lines += ax.plot(z.numpy(), a.numpy(), color=colour)
@@ -171,11 +166,7 @@ def gradient_flow(model: Module | Mapping[str, Tensor], *, ax: Axes | None = Non
 def images(x: Any, titles: Sequence[Any] | None = None, *, columns: int = 8, ax: Axes | None = None) -> Axes:
     """A grid of images of shape (n, height, width), or with 1, 3 or 4 channels first or last."""
     stack = _values(x)
-    stack = (
-        stack[None]
-        if stack.ndim == 2 or (stack.ndim == 3 and stack.shape[2] == 3 < stack.shape[1])
-        else stack
-    )
+    stack = stack[None] if stack.ndim == 2 or (stack.ndim == 3 and stack.shape[2] == 3 < stack.shape[1]) else stack
     stack = stack[..., None] if stack.ndim == 3 else stack
     if stack.ndim == 4 and stack.shape[3] not in (1, 3, 4):
         stack = np.moveaxis(stack, 1, 3)

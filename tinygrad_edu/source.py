@@ -61,6 +61,10 @@ def enter(module: tuple[str, bool]) -> Place:
     return outer
 
 
+def is_users(file: str) -> bool:
+    return not _in_library[file]
+
+
 def describe(place: Place) -> str:
     """A place as ``file:line``."""
     if not place[0]:

@@ -11,11 +11,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import autodiff, source
-from .arrays import FLOATS, Array, as_array
+from .arrays import FLOATS, NUMBERS, Array, StandIn, as_array, as_is
 from .graph import Leaf, Node, mode, record
 from .methods import ArrayMethods
 from .op import Op
 from .ops import elementwise, indexing, linalg
+
+
+def _in_place(op: Op) -> Callable[..., Any]:
+    return lambda self, other: self._updated(op, other)
 
 
 class Tensor(ArrayMethods):
@@ -37,10 +41,8 @@ class Tensor(ArrayMethods):
     ) -> None:
         value = as_array(data, dtype)
         if value.dtype not in FLOATS and value.dtype.kind not in "biu":
-            raise TypeError(
-                f"A Tensor holds float64, float32, integers or bools, but got dtype={value.dtype}."
-            )
-        value.setflags(False)
+            raise TypeError(f"A Tensor holds float64, float32, integers or bools, but got dtype={value.dtype}.")
+        value.setflags(write=False)
         self.node, self._base = Node(value, place=source.here()), None
         self.name, self.requires_grad = name, requires_grad
 
@@ -108,7 +110,7 @@ class Tensor(ArrayMethods):
         self._require_leaf("data")
         self.replace(self._conformed(data, "value"))
 
-    def replace(self, value: Array) -> None:
+    def replace(self, value: Any) -> None:
         """Give a leaf a new value, unchecked and uncopied. Its gradient stays readable until the next pass."""
         value.setflags(False)
         old = self.node
@@ -137,23 +139,9 @@ class Tensor(ArrayMethods):
         self._become(result)
         return self
 
-    def __iadd__(self, other: Any) -> Tensor:
-        return self._updated(elementwise.add, other)
-
-    def __isub__(self, other: Any) -> Tensor:
-        return self._updated(elementwise.subtract, other)
-
-    def __imul__(self, other: Any) -> Tensor:
-        return self._updated(elementwise.multiply, other)
-
-    def __itruediv__(self, other: Any) -> Tensor:
-        return self._updated(elementwise.divide, other)
-
-    def __ipow__(self, other: Any) -> Tensor:
-        return self._updated(elementwise.power, other)
-
-    def __imatmul__(self, other: Any) -> Tensor:
-        return self._updated(linalg.matmul, other)
+    __iadd__, __isub__ = _in_place(elementwise.add), _in_place(elementwise.subtract)
+    __imul__, __itruediv__ = _in_place(elementwise.multiply), _in_place(elementwise.divide)
+    __ipow__, __imatmul__ = _in_place(elementwise.power), _in_place(linalg.matmul)
 
     def _become(self, result: Tensor) -> None:
         if self.node.leaf and mode.recording:
@@ -224,9 +212,7 @@ class Tensor(ArrayMethods):
     def item(self) -> Any:
         """The one value, as a Python number."""
         if self.node.value.size != 1:
-            raise ValueError(
-                f"Only a Tensor with one entry is a number, but this one has shape {self.shape}."
-            )
+            raise ValueError(f"Only a Tensor with one entry is a number, but this one has shape {self.shape}.")
         return self.node.value.item()
 
     def _refuse_to_cut_graph(self) -> None:
@@ -309,7 +295,7 @@ def _restore(kind: type[Tensor], value: Array, name: str | None, leaf: Leaf | No
 
 
 def _frozen(value: Any) -> Array:
-    array = np.asarray(value)
+    array = as_is(value)
     array.setflags(False)
     return array
 
@@ -318,21 +304,19 @@ def _constant(x: Any, dtype: np.dtype[Any]) -> Node:
     """A node for an operand that is no Tensor. Only an array of floats brings a width of its own."""
     if isinstance(x, (int, float, np.integer, np.floating, np.bool_)):
         return Node(x.item() if isinstance(x, np.generic) else x)
+    if isinstance(x, StandIn) and (number := x.as_number()) is not None:
+        return Node(number)
     has_width = getattr(getattr(x, "dtype", None), "kind", None) == "f"
     return Node(_frozen(as_array(x, None if has_width or dtype not in FLOATS else dtype)))
 
 
 def _seed(root: Tensor, seed: Any) -> Array:
-    return (
-        autodiff.unit_seed(root.node)
-        if seed is None or not root.requires_grad
-        else root._conformed(seed, "seed")
-    )
+    if seed is None or not root.requires_grad:
+        return autodiff.unit_seed(root.node)
+    return np.ones_like(root.node.value) * root._conformed(seed, "seed")  # of the root's own kind, array or stand-in
 
 
-def grad(
-    output: Tensor, inputs: Sequence[Tensor], seed: Any = None, create_graph: bool = False
-) -> tuple[Tensor, ...]:
+def grad(output: Tensor, inputs: Sequence[Tensor], seed: Any = None, create_graph: bool = False) -> tuple[Tensor, ...]:
     """The gradient of ``output`` for each of ``inputs``: zeros for one that it does not depend on.
 
     No ``.grad`` changes. With ``create_graph`` the results can be differentiated again.
@@ -358,12 +342,10 @@ def grad(
         if (key := node.leaf or node) in totals:
             totals[key] = g if totals[key] is None else totals[key] + g
 
-    found = [np.zeros_like(x) if (g := totals[x.node.leaf or x.node]) is None else g for x in inputs]
+    found: list[Any] = [np.zeros_like(x) if (g := totals[x.node.leaf or x.node]) is None else g for x in inputs]
     in_graph = [isinstance(g, Tensor) and g.requires_grad for g in found]
-    return tuple(
-        wrap(g.node) if kept else Tensor(g, requires_grad=create_graph) for g, kept in zip(found, in_graph)
-    )
+    return tuple(wrap(g.node) if kept else Tensor(g, requires_grad=create_graph) for g, kept in zip(found, in_graph))
 
 
 def _lift(node: Node) -> Any:
-    return wrap(node) if isinstance(node.value, np.ndarray) else node.value
+    return node.value if isinstance(node.value, NUMBERS) else wrap(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -29,11 +30,7 @@ def assert_gradients_match(loss: Tensor, manual: Mapping[Any, Any], *, rtol: flo
     """Fail, with ``tg.compare``'s report as the message, unless every gradient agrees and no parameter lacks one."""
     __tracebackhide__ = True
     report = compare(loss, manual, rtol=rtol)
-    tracked = (
-        {node.name for node in report.names.nodes if node.leaf and node.leaf.family}
-        if report.names
-        else set()
-    )
+    tracked = {node.name for node in report.names.nodes if node.leaf and node.leaf.family} if report.names else set()
     if missing := [name for name in report.unchecked if name in tracked]:
         raise AssertionError(f"No gradient was given for {', '.join(missing)}.\n{report}")
     if not report.ok:
@@ -57,7 +54,7 @@ def parameters(
 
     def build(rng: np.random.Generator) -> dict[str, Array]:
         params = {}
-        for layer, (n_in, n_out) in enumerate(zip(dims, dims[1:]), 1):
+        for layer, (n_in, n_out) in enumerate(itertools.pairwise(dims), 1):
             params[f"W{layer}"] = rng.uniform(-1.5, 1.5, (n_out, n_in)) / np.sqrt(n_in)
             params[f"b{layer}"] = rng.uniform(-0.25, 0.5, (n_out, 1) if in_columns else n_out)
         return {name: value.astype(dtype) for name, value in params.items()}

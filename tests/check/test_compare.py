@@ -108,8 +108,7 @@ def test_nothing_is_broadcast_into_agreement():
 
 
 @pytest.mark.parametrize(
-    "as_given",
-    [list, np.array, pd.Series, tg.Tensor, lambda g: np.array([g]), lambda g: pd.DataFrame({"g": g})],
+    "as_given", [list, np.array, pd.Series, tg.Tensor, lambda g: np.array([g]), lambda g: pd.DataFrame({"g": g})]
 )
 def test_gradients_come_as_users_hold_them(as_given):
     w = leaf([1, 2, 3], name="w")
@@ -146,12 +145,7 @@ def test_an_ambiguous_key_never_passes():
 def test_a_parameter_that_never_reaches_the_cost_fails_even_with_no_key():
     p = tg.track({"w": [1.0, 2.0], "b": 0.0})
     report = tg.compare(p["w"].sum(), {"dw": [1, 1]})
-    assert (report.ok, report.wrong, report.causes[0].kind, report.causes[0].at) == (
-        False,
-        [],
-        "unused_parameter",
-        "b",
-    )
+    assert (report.ok, report.wrong, report.causes[0].kind, report.causes[0].at) == (False, [], "unused_parameter", "b")
 
 
 def test_agreement_is_relative_to_size_and_to_rounding():
@@ -240,6 +234,4 @@ def test_the_four_layer_cat_network(cats):
         models.by_hand.l_layer_net(model.state_dict(), *cats[:2]),
     )
     assert tg.compare(cost, grads).ok
-    assert [(c.kind, c.at) for c in tg.compare(cost, grads | {"dW1": grads["dW1"].T}).causes] == [
-        ("transpose", "W1")
-    ]
+    assert [(c.kind, c.at) for c in tg.compare(cost, grads | {"dW1": grads["dW1"].T}).causes] == [("transpose", "W1")]

@@ -40,9 +40,7 @@ def test_a_kink_is_told_from_a_wrong_rule():
     assert not tg.gradcheck(
         tg.Op("bad_relu", lambda x: np.maximum(x, 0), [lambda g, out, x: 2 * g * (x > 0)]), [0.0] * 8
     ).ok
-    assert not tg.gradcheck(
-        tg.Op("bad_sin", np.sin, [lambda g, out, x: g * np.cos(x) * (x != 0)]), [0.0, 1.0]
-    ).ok
+    assert not tg.gradcheck(tg.Op("bad_sin", np.sin, [lambda g, out, x: g * np.cos(x) * (x != 0)]), [0.0, 1.0]).ok
 
 
 def test_a_cut_graph_is_named():

@@ -14,10 +14,7 @@ m = 7
 def start(dims):
     rng, params = np.random.default_rng(1), {}
     for n in range(1, len(dims)):
-        params |= {
-            f"W{n}": rng.normal(size=(dims[n], dims[n - 1])),
-            f"b{n}": rng.normal(size=(dims[n], 1)) / 3,
-        }
+        params |= {f"W{n}": rng.normal(size=(dims[n], dims[n - 1])), f"b{n}": rng.normal(size=(dims[n], 1)) / 3}
     return params
 
 

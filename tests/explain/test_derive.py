@@ -27,9 +27,7 @@ def assert_source_gives_autograds(loss, leaves):
     derivation = tg.derive(loss)
     found = generated(derivation)(**derivation.leaves)
     for x, expected in zip(leaves, tg.grad(loss, leaves)):
-        close(
-            found.get(f"d{x.name}", np.zeros(x.shape)), expected, 1e-6 if loss.dtype == np.float32 else 1e-9
-        )
+        close(found.get(f"d{x.name}", np.zeros(x.shape)), expected, 1e-6 if loss.dtype == np.float32 else 1e-9)
 
 
 def test_the_l_layer_network_reads_as_in_the_course():
@@ -163,15 +161,12 @@ def test_the_latex_compiles(tmp_path):
     (tmp_path / "a.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{amsmath}}\begin{{document}}{body}\end{{document}}"
     )
-    run = subprocess.run(
-        ["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, capture_output=True, input=b""
-    )
+    run = subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, capture_output=True, input=b"")
     assert run.returncode == 0, run.stdout[-1000:]
 
 
 @pytest.mark.parametrize(
-    ("loss", "words"),
-    [(1.5, "takes the loss"), (tg.Tensor(1.0), "no graph"), (leaf([1, 2]) * 2, "one number")],
+    ("loss", "words"), [(1.5, "takes the loss"), (tg.Tensor(1.0), "no graph"), (leaf([1, 2]) * 2, "one number")]
 )
 def test_what_cannot_be_derived_is_refused(loss, words):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=words):

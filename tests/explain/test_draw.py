@@ -63,9 +63,7 @@ def test_work_on_named_data_and_a_saturated_sigmoid_show():
 
 def test_repeated_steps_fold_and_the_picture_says_so():
     folded, whole = (" ".join(texts(tg.draw(graphs.rnn(), fold=fold))) for fold in (True, False))
-    assert all(
-        words in folded for words in ("× 48 more steps", "z2 … h49", "48 repeated steps folded", "h50")
-    )
+    assert all(words in folded for words in ("× 48 more steps", "z2 … h49", "48 repeated steps folded", "h50"))
     assert "h25" not in folded
     assert "h25" in whole
 

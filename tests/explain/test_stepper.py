@@ -19,12 +19,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        quiet = [
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-            "--disable-quic",
-        ]
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
 
 
@@ -73,9 +68,7 @@ def test_a_click_shows_the_whole_value_and_gradient(show):
     W = leaf(np.arange(400.0).reshape(20, 20))
     page = show((W**2).sum())
     page.locator(".node", has_text="(20, 20)").first.click()
-    value, gradient = (
-        np.loadtxt(text.splitlines()) for text in page.locator("#detail pre").all_inner_texts()
-    )
+    value, gradient = (np.loadtxt(text.splitlines()) for text in page.locator("#detail pre").all_inner_texts())
     assert np.array_equal(value, W.numpy())
     assert np.array_equal(gradient, 2 * W.numpy())
 
@@ -119,12 +112,7 @@ def test_any_name_comes_out_as_typed(show, name):
 
 
 def test_a_custom_ops_notation_brings_no_markup(show):
-    op = tg.Op(
-        "f",
-        np.sin,
-        [lambda g, out, x: g * np.cos(x)],
-        notation=r"\href{javascript:x}{\text{<img src=x>}}({0})",
-    )
+    op = tg.Op("f", np.sin, [lambda g, out, x: g * np.cos(x)], notation=r"\href{javascript:x}{\text{<img src=x>}}({0})")
     page = show(op(leaf(1.0)))
     page.keyboard.press("ArrowRight")
     assert page.locator("#step img, #step [href]").count() == 0

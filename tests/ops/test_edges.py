@@ -74,11 +74,7 @@ def test_second_derivative_where_a_gradient_is_zero(function, at, expected):
 
 @pytest.mark.parametrize(
     "product",
-    [
-        np.matmul,
-        lambda x, w: tg.einsum("ij,jk", x, w),
-        lambda x, w: tg.nn.functional.linear(x, w.T, leaf([0])),
-    ],
+    [np.matmul, lambda x, w: tg.einsum("ij,jk", x, w), lambda x, w: tg.nn.functional.linear(x, w.T, leaf([0]))],
 )
 def test_a_masked_out_row_of_nan_does_not_spoil_a_product(product):
     x = np.array([[1, 2], [np.nan, np.inf]])

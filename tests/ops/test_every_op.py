@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from op_cases import CASES
 
 import tinygrad_edu as tg
+from tinygrad_edu.jit.packing import COMPILED
 from tinygrad_edu.notation import terms
 
 every_case = pytest.mark.parametrize("name", CASES)
@@ -24,9 +25,7 @@ def cost(out):
 
 def slope_along(function, inputs, position, direction):
     def moved(step):
-        return function(
-            [np.asarray(x + step * direction) if i == position else x for i, x in enumerate(inputs)]
-        )
+        return function([np.asarray(x + step * direction) if i == position else x for i, x in enumerate(inputs)])
 
     return (moved(STEP) - moved(-STEP)) / (2 * STEP)
 
@@ -61,9 +60,7 @@ def test_op_equals_numpy_forward_and_finite_differences_backward(name, data):
     for i, x in enumerate(call.inputs):
         way = rng.normal(size=x.shape)
         close(recorded[i], first[i])
-        close(
-            np.sum(first[i] * way), slope_along(lambda xs: cost(call.expected(xs)), call.inputs, i, way), 1e-6
-        )
+        close(np.sum(first[i] * way), slope_along(lambda xs: cost(call.expected(xs)), call.inputs, i, way), 1e-6)
         close(np.sum(second[i].numpy() * way), slope_along(weighted_gradient, call.inputs, i, way), 1e-5)
 
 
@@ -85,6 +82,7 @@ def test_every_op_in_the_package_has_a_case(monkeypatch):
     modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(tg.__path__, "tinygrad_edu.")]
     defined = {op for module in modules for op in vars(module).values() if isinstance(op, tg.Op)}
     defined -= {terms.SCALE, terms.TOTAL}  # parts of printed formulas, which no Tensor meets
+    defined -= {COMPILED}  # it only raises
     called, record = set(), tg.tensor.record
     monkeypatch.setattr(tg.tensor, "record", lambda op, *rest: called.add(op) or record(op, *rest))
 

@@ -67,20 +67,10 @@ def test_a_result_takes_the_name_of_its_variable(code, name, within):
         s = x * 2
         return s, (x, "cache")
 
-    scope = {
-        "np": np,
-        "tg": tg,
-        "double": double,
-        "with_cache": with_cache,
-        "nested": lambda x: with_cache(x),
-    }
+    scope = {"np": np, "tg": tg, "double": double, "with_cache": with_cache, "nested": lambda x: with_cache(x)}
     scope["box"] = type("Box", (), {})()
     if within == "function":
-        code = (
-            "def f(w):\n "
-            + code.replace("\n", "\n ")
-            + "\n return Z, w\nZ_, w = f(w)\nglobals().update(Z=Z_)"
-        )
+        code = "def f(w):\n " + code.replace("\n", "\n ") + "\n return Z, w\nZ_, w = f(w)\nglobals().update(Z=Z_)"
     compiled = compile(code, "<cell>", "exec")
     for _ in range(20):  # Python rewrites bytecode that runs often
         scope["w"] = leaf([1.0, 2.0], name="w")

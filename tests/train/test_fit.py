@@ -17,9 +17,7 @@ def small(*middle, **options):
 
 
 def fit(model, x=X, y=Y, loss=F.binary_cross_entropy, lr=0.5, epochs=5, **options):
-    return tg.fit(
-        model, x, y, loss=loss, optimizer=optim.SGD(model.parameters(), lr), epochs=epochs, **options
-    )
+    return tg.fit(model, x, y, loss=loss, optimizer=optim.SGD(model.parameters(), lr), epochs=epochs, **options)
 
 
 def test_fit_is_the_plain_loop_with_the_loss_taken_before_each_step():
@@ -49,9 +47,7 @@ def test_fit_is_the_plain_loop_with_the_loss_taken_before_each_step():
 )
 @pytest.mark.parametrize("loss", [F.binary_cross_entropy, lambda a, y: ((a - y) ** 2).mean()])
 def test_data_as_users_hold_it_gives_the_same_run(x, y, loss):
-    assert fit(small(), x, y, loss, batch_size=2) == fit(
-        small(), X * 1.0, Y[:, None] * 1.0, loss, batch_size=2
-    )
+    assert fit(small(), x, y, loss, batch_size=2) == fit(small(), X * 1.0, Y[:, None] * 1.0, loss, batch_size=2)
 
 
 def test_a_flat_x_is_one_feature():
@@ -68,13 +64,7 @@ def test_a_float32_model_stays_float32():
 
 def test_batches_cover_each_sample_once_in_a_new_order_each_epoch():
     seen = []
-    fit(
-        small(),
-        y=np.arange(5),
-        loss=lambda a, y: seen.append(y.ravel().tolist()) or a.sum(),
-        epochs=2,
-        batch_size=2,
-    )
+    fit(small(), y=np.arange(5), loss=lambda a, y: seen.append(y.ravel().tolist()) or a.sum(), epochs=2, batch_size=2)
     assert [len(batch) for batch in seen] == [2, 2, 1] * 2
     first, second = np.concatenate(seen).reshape(2, 5).tolist()
     assert sorted(first) == sorted(second) == [0, 1, 2, 3, 4]
@@ -103,10 +93,7 @@ def test_accuracy_is_kept_for_class_labels(y):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (
-            {"x": pd.DataFrame({"a": X[:, 0], "b": [0, 0, 0, None, 0]})},
-            r"x holds NaN at row 3, column 1 \('b'\)",
-        ),
+        ({"x": pd.DataFrame({"a": X[:, 0], "b": [0, 0, 0, None, 0]})}, r"x holds NaN at row 3, column 1 \('b'\)"),
         ({"y": [0, 0, np.inf, 0, 0]}, "y holds inf at row 2"),
         ({"y": [0, 0, 0, 0, 2], "batch_size": 1}, "got 2 in row 4"),
         ({"validation": (X, Y * 2)}, "got 2 in row 3"),
@@ -168,9 +155,7 @@ def test_ctrl_c_leaves_the_model_at_a_finished_step():
 def test_settling_at_the_base_rate_names_dead_units(outputs, loss, base_rate):
     model = nn.Sequential(nn.Linear(2, 3), nn.ReLU(), nn.Linear(3, outputs))
     nn.init.constant_(model[0].bias, -10)
-    with pytest.warns(
-        UserWarning, match=rf"settled at {base_rate:.3f}, the labels' base rate.*3 of the 3 ReLU"
-    ):
+    with pytest.warns(UserWarning, match=rf"settled at {base_rate:.3f}, the labels' base rate.*3 of the 3 ReLU"):
         fit(model, loss=loss, epochs=100)
 
 

@@ -47,9 +47,7 @@ class Box:
 class Plan:
     """``boxes`` are in the order of the forward pass. The ``kept`` nodes get boxes of their own if they can."""
 
-    def __init__(
-        self, names: Names, depth: int | None, fold: bool, every_op: bool | None, kept: Collection[Node] = ()
-    ):
+    def __init__(self, names: Names, depth: int | None, fold: bool, every_op: bool | None, kept: Collection[Node] = ()):
         self.names, self.m = names, patterns.batch_size(names.nodes)
         users: dict[Node, dict[Node, None]] = {names.root: {}}
         for node in reversed(names.nodes):
@@ -61,17 +59,13 @@ class Plan:
         self._taken = names.taken()
         self._symbols: dict[Node, str] = {}
         self._counts = {prefix: itertools.count(1) for prefix in "vxC"}
-        group_of = {
-            node: group for group in folding.groups(computed, depth, fold, kept) for node in group.nodes
-        }
+        group_of = {node: group for group in folding.groups(computed, depth, fold, kept) for node in group.nodes}
         self._activations = {
             found.a: found for found in patterns.activations([x for x in computed if x not in group_of])
         }
         self.every_op = len(computed) <= FEW_OPS if every_op is None else every_op
         self.box_of: dict[Node, Box] = {}
-        self._assign(
-            nodes, users, group_of, {*kept, *(x for f in self._activations.values() for x in (f.z, f.a))}
-        )
+        self._assign(nodes, users, group_of, {*kept, *(x for f in self._activations.values() for x in (f.z, f.a))})
 
         self.boxes = sorted(dict.fromkeys(self.box_of.values()), key=lambda box: box.node.serial)
         if len(self.boxes) > MOST_BOXES:
@@ -105,9 +99,7 @@ class Plan:
                     group, Box(node, "", "folded" if group.steps else role, group=group)
                 )
             elif node.op:
-                plain = (
-                    not (self.every_op or node in kept or node in self.names.labels) and len(users[node]) == 1
-                )
+                plain = not (self.every_op or node in kept or node in self.names.labels) and len(users[node]) == 1
                 fits = (
                     only
                     and not only.group
@@ -117,12 +109,7 @@ class Plan:
                 box = only if only and plain and fits else Box(node, "", role)
             elif not isinstance(node.value, np.ndarray):
                 continue  # a Python number is written into its formula
-            elif (
-                only
-                and only.group
-                and node not in kept
-                and (only.group.steps or (node.leaf and node.leaf.path))
-            ):
+            elif only and only.group and node not in kept and (only.group.steps or (node.leaf and node.leaf.path)):
                 box = only
             elif data := self.names.data.get(node):  # Y and 1 - Y are one array to the user
                 box = shared.setdefault(data.name, Box(Node(data.array), data.name, "input"))
@@ -145,9 +132,7 @@ class Plan:
             ):
                 name = "loss"
             prefix = "v" if node.op else "x" if node.requires_grad else "C"
-            made_up = (
-                name for count in self._counts[prefix] if (name := f"{prefix}{count}") not in self._taken
-            )
+            made_up = (name for count in self._counts[prefix] if (name := f"{prefix}{count}") not in self._taken)
             self._symbols[node] = name or next(made_up)
         return self._symbols[node]
 

@@ -45,9 +45,7 @@ class Derivation:
         text = Text(self._sheet.m)
         lines = [f"{name} = {text(term)}" for name, term in self._equations(text)]
         count = len(self._lines)
-        return "\n".join(
-            lines[:count] + [("      " if i else "where ") + line for i, line in enumerate(lines[count:])]
-        )
+        return "\n".join(lines[:count] + [("      " if i else "where ") + line for i, line in enumerate(lines[count:])])
 
     def to_latex(self) -> str:
         """An ``align*`` environment, which needs the package amsmath."""
@@ -63,9 +61,7 @@ class Derivation:
         It holds for the shapes, indices and branches of this graph, and for any other values.
         """
         sheet = self._sheet
-        leaves = {
-            f"d{sheet.symbol(node)}": line for node, line in sheet.gradient_of.items() if node.op is None
-        }
+        leaves = {f"d{sheet.symbol(node)}": line for node, line in sheet.gradient_of.items() if node.op is None}
         return module_source(sheet, dict(reversed(leaves.items())))
 
     def _repr_html_(self) -> str:
@@ -88,9 +84,7 @@ def derive(loss: Any) -> Derivation:
     dW = dz xᵀ
     """
     if not isinstance(loss, Tensor):
-        raise TypeError(
-            f"derive takes the loss, as a Tensor with its graph, but got a {type(loss).__name__}."
-        )
+        raise TypeError(f"derive takes the loss, as a Tensor with its graph, but got a {type(loss).__name__}.")
     seed = unit_seed(loss.node)
     names = Names(loss.node)
     names.name_data(source.user_variables())

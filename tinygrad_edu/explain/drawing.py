@@ -40,9 +40,7 @@ class Graph:
         """Write an .svg, .png, .pdf or .dot file, or an .html page that steps through both passes."""
         suffix = Path(path).suffix.lower()
         if suffix not in SUFFIXES:
-            raise ValueError(
-                f"Cannot save {os.fspath(path)!r}: the suffix must be one of {', '.join(SUFFIXES)}."
-            )
+            raise ValueError(f"Cannot save {os.fspath(path)!r}: the suffix must be one of {', '.join(SUFFIXES)}.")
         if suffix == ".html":
             replace_file(path, self._stepper().encode())
         else:
@@ -50,9 +48,7 @@ class Graph:
 
     def _stepper(self) -> str:
         if not (shown := self._picture):
-            raise ValueError(
-                "A module has no numbers to step through. Draw a loss: tg.draw(loss).save('x.html')."
-            )
+            raise ValueError("A module has no numbers to step through. Draw a loss: tg.draw(loss).save('x.html').")
         with _quietly():
             grads = _own_gradients(shown.plan.names.root) or shown.grads
             picture = Picture(shown.plan, grads, shown.rules, shown.report)

@@ -43,9 +43,7 @@ def groups(computed: Sequence[Node], depth: int | None, fold: bool, kept: Collec
         first, last = starts[1], starts[-1]  # the first and the last step stay in view
         if not any(folded[i] for i in starts) and not any(folded[first:last]):
             folded[first:last] = [True] * (last - first)
-            found.append(
-                Group([node for unit in units[first:last] for node in unit.nodes], steps=len(starts) - 2)
-            )
+            found.append(Group([node for unit in units[first:last] for node in unit.nodes], steps=len(starts) - 2))
     return found + [unit for unit, hidden in zip(units, folded) if unit.module and not hidden]
 
 

@@ -42,13 +42,7 @@ def digraph(**attributes: str) -> graphviz.Digraph:
             **attributes,
         },
         node_attr={"shape": "box", "fontname": FONT, "fontsize": "13", "margin": "0.08,0.03", "tooltip": " "},
-        edge_attr={
-            "fontname": FONT,
-            "fontsize": "13",
-            "color": "#444444",
-            "arrowsize": "0.8",
-            "tooltip": " ",
-        },
+        edge_attr={"fontname": FONT, "fontsize": "13", "color": "#444444", "arrowsize": "0.8", "tooltip": " "},
     )
 
 

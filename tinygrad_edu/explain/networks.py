@@ -34,11 +34,7 @@ class Layer:
 def module_source(module: Module, depth: int | None) -> str:
     """With a ``depth``, even a small module is drawn as boxes."""
     layers = _dense_layers(module) if depth is None else []
-    if (
-        layers
-        and len(layers) <= MOST_LAYERS
-        and max(max(layer.weight.shape) for layer in layers) <= MOST_UNITS
-    ):
+    if layers and len(layers) <= MOST_LAYERS and max(max(layer.weight.shape) for layer in layers) <= MOST_UNITS:
         return _circles(layers)
     dot = labels.digraph(compound="true")
     if layers and sum(1 for _ in module.modules()) == 1:
@@ -131,7 +127,9 @@ def _circles(layers: list[Layer]) -> str:
                 style="solid" if weight >= 0 else "dashed", penwidth=f"{0.3 + 4.2 * abs(weight) / (top or 1):.2f}",
                 headlabel=f"<{text(f'{weight:.2g}', size=11)}>" if few else None, labeldistance="3.2", labelangle="14",
             )  # fmt: skip
-    caption = f"Solid blue: positive weight. Dashed orange: negative. The widest is {top:.3g} in size. Circles hold biases."
+    caption = (
+        f"Solid blue: positive weight. Dashed orange: negative. The widest is {top:.3g} in size. Circles hold biases."
+    )
     dot.attr(label=labels.table([text(""), *labels.wrapped(caption, 60, 3, colour=GREY, size=12)]))
     return dot.source
 
@@ -160,46 +158,28 @@ class _Boxes:
         self.numbers = itertools.count()
 
     def add(
-        self,
-        dot: graphviz.Digraph,
-        name: str,
-        module: Module,
-        depth: int | None,
-        above: tuple[Module, ...] = (),
+        self, dot: graphviz.Digraph, name: str, module: Module, depth: int | None, above: tuple[Module, ...] = ()
     ) -> tuple[str, str]:
         """Draw one module. Returns the nodes at which arrows enter and leave it."""
-        key, title = (
-            f"m{(number := next(self.numbers))}",
-            f"{name}: {type(module).__name__}".removeprefix(": "),
-        )
+        key, title = (f"m{(number := next(self.numbers))}", f"{name}: {type(module).__name__}".removeprefix(": "))
         if number > MOST_BOXES:
             raise ValueError(
                 f"This module has over {MOST_BOXES} parts, the limit for a picture. Collapse it with depth=1."
             )
-        members = [
-            (path, m) for path, m in module._members() if not any(m is outer for outer in (module, *above))
-        ]
+        members = [(path, m) for path, m in module._members() if not any(m is outer for outer in (module, *above))]
         parts = [(path, member) for path, member in members if isinstance(member, Module)]
         own = [text(f"{path} {member.shape}", GREY) for path, member in members if isinstance(member, Tensor)]
         if not parts or depth == 0:
             has_parameters = any(True for _ in module.parameters())
-            lines = [
-                text(title, size=15, bold=True),
-                *labels.wrapped(module.extra_repr() or "", 24, 3),
-                *own[:12],
-            ]
+            lines = [text(title, size=15, bold=True), *labels.wrapped(module.extra_repr() or "", 24, 3), *own[:12]]
             lines += [text(_parameter_count(module), GREY)] * has_parameters
             dot.node(key, labels.table(lines), **labels.ROLES["parameter" if has_parameters else "value"])
             return key, key
         with dot.subgraph(name=f"cluster_{key}") as frame:
-            frame.attr(
-                label=f"<{text(title, GREY, bold=True)}>", labeljust="l", style="rounded", color="#999999"
-            )
+            frame.attr(label=f"<{text(title, GREY, bold=True)}>", labeljust="l", style="rounded", color="#999999")
             if own:
                 frame.node(key, labels.table(own), **labels.ROLES["parameter"])
-            ends = [
-                self.add(frame, path, part, depth and depth - 1, (module, *above)) for path, part in parts
-            ]
+            ends = [self.add(frame, path, part, depth and depth - 1, (module, *above)) for path, part in parts]
             for before, after in itertools.pairwise(ends):
                 frame.edge(before[1], after[0], style="solid" if isinstance(module, Sequential) else "invis")
         return ends[0][0], ends[-1][1]

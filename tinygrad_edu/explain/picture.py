@@ -24,9 +24,7 @@ _VERDICTS = {"ok": "✓ yours agrees", "wrong": "✗ yours is wrong", "follows":
 class Picture:
     """``grads`` lacks the gradients that were not computed. With ``rules``, backward edges carry their rule."""
 
-    def __init__(
-        self, plan: Plan, grads: Mapping[Node, Any], rules: bool = False, report: Report | None = None
-    ):
+    def __init__(self, plan: Plan, grads: Mapping[Node, Any], rules: bool = False, report: Report | None = None):
         self.plan, self.grads, self.rules, self.report = plan, grads, rules, report
         self.rows = {} if report is None else {row.node: row for row in report.rows if row.node}
         self.causes = [] if report is None else report.causes
@@ -44,11 +42,7 @@ class Picture:
         for box in plan.boxes:
             if not self._is_copied(box):
                 members.append((self._call(box), self.ids[box], box))
-            members += [
-                (box.call, self._tail(source, box), source)
-                for source in box.inputs
-                if self._is_copied(source)
-            ]
+            members += [(box.call, self._tail(source, box), source) for source in box.inputs if self._is_copied(source)]
         self._place(dot, members, 0)
         for box in plan.boxes:
             self._add_edges(dot, box, self._stacked(box) if in_stacks else [])
@@ -69,9 +63,7 @@ class Picture:
         if self.plan.is_activation(box):
             return [source for source in box.inputs if source.node.op and not source.group]
         own = [
-            source
-            for source in box.inputs
-            if not source.inputs and (source.users[0] is box or self._is_copied(source))
+            source for source in box.inputs if not source.inputs and (source.users[0] is box or self._is_copied(source))
         ]
         parameters = [source for source in own if source.role == "parameter"]
         return (parameters or [source for source in own if len(own) < len(box.inputs)])[-3:]
@@ -90,9 +82,7 @@ class Picture:
                     else {"minlen": "0", "tailport": "w", "headport": "w"}
                 )
             elif len(above := self._stacked(source)) == 1 and stacked and self.plan.is_activation(source):
-                dot.edge(
-                    self.ids[above[0]], head, style="invis", weight="30"
-                )  # keeps each layer's Z on one line
+                dot.edge(self.ids[above[0]], head, style="invis", weight="30")  # keeps each layer's Z on one line
                 look = {"weight": "1"}
             dot.edge(tail, head, id=f"{self.ids[source]}-{head}", **look)
             for x, share in shares.items():
@@ -179,13 +169,7 @@ class Picture:
             if box := self.plan.box_of.get(cause.node):  # type: ignore[arg-type]
                 target = self._tail(box, box.users[-1] if box.users else box)
                 dot.edge(
-                    f"cause{number}",
-                    target,
-                    style="dotted",
-                    color=ALARM,
-                    penwidth="2.5",
-                    arrowhead="none",
-                    minlen="0",
+                    f"cause{number}", target, style="dotted", color=ALARM, penwidth="2.5", arrowhead="none", minlen="0"
                 )
 
     def _caption(self) -> Iterator[str]:
@@ -198,9 +182,7 @@ class Picture:
         )
         hidden = [f"m = {self.plan.m} samples."] * self.printer.wrote_m
         if merged := sum(len(box.inner) - 1 for box in boxes if box.node.op and not box.group):
-            hidden.append(
-                f"{labels.counted(merged, 'unnamed value')} written into formulas (every_op=True draws all)."
-            )
+            hidden.append(f"{labels.counted(merged, 'unnamed value')} written into formulas (every_op=True draws all).")
         if steps := sum(box.group.steps for box in boxes if box.group):
             hidden.append(f"{steps:,} repeated steps folded (fold=False draws all).")
         if any(map(self._is_copied, boxes)):

@@ -44,8 +44,7 @@ def page(picture: Picture, svg: str) -> str:
         },
     }
     html, css, script = (
-        resources.files(__package__).joinpath(f"stepper.{kind}").read_text("utf-8")
-        for kind in ("html", "css", "js")
+        resources.files(__package__).joinpath(f"stepper.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
     )
     return string.Template(html).substitute(
         css=string.Template(css).substitute(value=labels.VALUE, gradient=labels.GRADIENT),
@@ -73,9 +72,9 @@ def _backward(picture: Picture) -> Iterator[Step]:
     if root.node not in grads:
         return
     start = [{"formulas": [], "arrays": [_corner(f"d{_name(picture, root)}", grads[root.node])]}]
-    yield _step(
-        picture, root, "Backward", f"Start from the gradient of {_name(picture, root)}", start, [root]
-    ) | {"edges": []}
+    yield _step(picture, root, "Backward", f"Start from the gradient of {_name(picture, root)}", start, [root]) | {
+        "edges": []
+    }
 
     waiting = {box: {user for user in box.users if user.node in grads} for box in plan.boxes}
     for box in reversed(plan.boxes):
@@ -93,11 +92,7 @@ def _backward(picture: Picture) -> Iterator[Step]:
 
 def _step(picture: Picture, box: Box, phase: str, title: str, parts: list[Any], reveals: list[Box]) -> Step:
     if group := box.group:
-        title = (
-            f"Through {group.module[0]}"
-            if group.module
-            else f"Through {group.steps} more steps like this one"
-        )
+        title = f"Through {group.module[0]}" if group.module else f"Through {group.steps} more steps like this one"
     sources = [source for source in box.inputs if phase == "Forward" or source.node.requires_grad]
     return {
         "phase": phase,
@@ -116,9 +111,7 @@ def _part(picture: Picture, name: str, term: Term, sign: str) -> dict[str, Any]:
     formulas = [printer.equation(name, term, sign)]
     if used and term.op and all(np.size(value) == 1 for value in used.values()):
         formulas.append(
-            MathML(numbers={symbol: float(np.ravel(value)[0]) for symbol, value in used.items()}).equation(
-                "", term
-            )
+            MathML(numbers={symbol: float(np.ravel(value)[0]) for symbol, value in used.items()}).equation("", term)
         )
     used |= {"m": m} if printer.wrote_m else {}
     result = name if sign == "=" else f"this share of {name}"

@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ..autodiff import Gradients, gradients
 from ..graph import Node, walk
 from ..ops import elementwise
+from ..tensor import Tensor
 
 LEAST_EPOCHS = 20  # a shorter run cannot be said to have settled
 VANISHING = 0.03  # a layer's gradient, as a share of the last layer's
 
 
-def advice(losses: list[float], base_rate: float | None, cost: Node) -> str | None:
-    """What went wrong, if anything. ``cost`` is the last step's, with its graph and gradients."""
+def advice(losses: list[float], base_rate: float | None, cost_graph: Callable[[], Tensor]) -> str | None:
+    """What went wrong, if anything. ``cost_graph`` computes the cost once more, to look inside."""
     first, last = losses[0], losses[-1]
     if first > 0 and last > 10 * max(first, base_rate or 0):
-        return (
-            f"Training is diverging: the cost rose from {first:.4g} to {last:.4g}. Try a lower learning rate."
-        )
+        return f"Training is diverging: the cost rose from {first:.4g} to {last:.4g}. Try a lower learning rate."
     if not base_rate or len(losses) < LEAST_EPOCHS:
         return None
     span = len(losses) // 10
     before, after = np.mean(losses[-2 * span : -span]), np.mean(losses[-span:])
     if abs(after - base_rate) > 0.01 * base_rate or before - after > 0.005 * base_rate:
         return None
-    nodes = walk(cost)
-    causes = [*_dead_units(nodes), *_vanishing_gradients(nodes)] or [
+    cost = cost_graph().node
+    nodes, grads = walk(cost), gradients(cost, np.ones_like(cost.value))
+    causes = [*_dead_units(nodes), *_vanishing_gradients(nodes, grads)] or [
         "The model may be too simple for the data, or the learning rate may be far off."
     ]
     return (
@@ -47,12 +48,12 @@ def _dead_units(nodes: list[Node]) -> Iterator[str]:
             )
 
 
-def _vanishing_gradients(nodes: list[Node]) -> Iterator[str]:
+def _vanishing_gradients(nodes: list[Node], grads: Gradients) -> Iterator[str]:
     layers = [
-        (np.linalg.norm(node.grad.ravel()), x.name or (x.leaf and x.leaf.path) or "the first layer")
+        (np.linalg.norm(grads[node].ravel()), x.name or (x.leaf and x.leaf.path) or "the first layer")
         for node in nodes
         for x in node.inputs
-        if node.grad is not None and node.op and node.op.multilinear and x.leaf and x.value.ndim > 1
+        if node in grads and node.op and node.op.multilinear and x.leaf and x.value.ndim > 1
     ]
     if len(layers) > 1 and layers[0][0] < VANISHING * layers[-1][0]:
         yield (

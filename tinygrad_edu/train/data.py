@@ -46,14 +46,3 @@ def _finite(data: Any, dtype: np.dtype[Any], name: str) -> Tensor:
         f"{name} holds {'NaN' if np.isnan(value) else value} at {where}; {len(bad)} value(s) in all are not "
         f"finite in {dtype}. Drop or fill them before training."
     )
-
-
-def batches(x: Tensor, y: Tensor, size: int | None) -> Iterator[tuple[Tensor, Tensor]]:
-    """One epoch: all the data at once, or shuffled batches of which the last may be shorter."""
-    if size is None:
-        yield x, y
-        return
-    order = generator().permutation(len(x))
-    for start in range(0, len(order), size):
-        rows = order[start : start + size]
-        yield x[rows], y[rows]

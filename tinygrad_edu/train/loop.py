@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import math
+import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import nonfinite, source
+from .. import source
 from ..graph import no_grad
+from ..jit import TraceError
 from ..nn.inputs import require_count
 from ..nn.module import Module
 from ..optim import Optimizer
@@ -18,6 +19,9 @@ from ..tensor import Tensor
 from . import data
 from .advice import advice
 from .objective import LossFunction, Objective
+from .steps import Diverged, Figures, Run, compiled_steps, plain_steps
+
+REPAYING_STEPS = 1500  # of a small network: they take about as long as compiling it
 
 
 @dataclass(repr=False)
@@ -33,10 +37,11 @@ class History:
     val_loss: list[float] = field(default_factory=list)
     val_accuracy: list[float] = field(default_factory=list)
     diverged: bool = False
+    compiled: bool = False
 
     def __repr__(self) -> str:
         last = [
-            f"{name}={values[-1]:.6g}" for name, values in vars(self).items() if values and name != "diverged"
+            f"{name}={values[-1]:.6g}" for name, values in vars(self).items() if values and isinstance(values, list)
         ]
         return f"History({', '.join([f'{len(self.loss)} epochs', *last, *['diverged'] * self.diverged])})"
 
@@ -53,124 +58,116 @@ def fit(
     l2: float = 0,
     validation: tuple[Any, Any] | None = None,
     progress: bool | None = None,
+    compile: bool | None = None,
 ) -> History:
     """Train ``model`` on the rows of ``x`` and ``y``: arrays, lists, Tensors or pandas objects.
 
     With no ``batch_size`` an epoch is one full-batch step. ``l2`` adds ``(l2 / 2) Σ W²``, biases left out.
     ``validation`` is a pair ``(x, y)``. A progress bar shows on a terminal or in a notebook, or as ``progress``
-    says. If training diverges, it stops with a warning and leaves the last finite weights.
+    says. If training diverges, it stops with a warning and leaves the last finite weights. A long run of the
+    library's own layers is compiled; ``compile=True`` extends that to your own code, and ``False`` turns it off.
     """
     require_count("epochs", epochs, least=0)
     if batch_size is not None:
         require_count("batch_size", batch_size)
     if set(model.parameters()).isdisjoint(optimizer.parameters()):
-        raise ValueError(
-            "The optimiser holds none of this model's parameters. Build it from model.parameters()."
-        )
+        raise ValueError("The optimiser holds none of this model's parameters. Build it from model.parameters().")
     if validation is not None and not (isinstance(validation, (tuple, list)) and len(validation) == 2):
         raise TypeError(f"validation is a pair (x, y), but got a {type(validation).__name__}.")
-    x, y = data.samples(model, x, y)
-    objective = Objective(model, loss, l2, y)
-    history, steps, base_rate, m = History(), 0, None, len(x)
+    pair = data.samples(model, x, y)
+    run, m = Run(model, Objective(model, loss, l2, pair[1]), optimizer), len(pair[0])
+    size = min(batch_size or m, m)
+    shares = [min(size, m - start) / m for start in range(0, m, size)]  # each step's share of an epoch
+    if validation is not None:
+        validation = data.samples(model, *validation, prefix="the validation ")
+        run.validate(validation)  # bad data fails before any step
+    first_batch = pair if size == m else (pair[0][:size], pair[1][:size])
 
-    with _modes_kept(model) as set_training, _progress_bar(epochs, progress) as show:
-        if validation is not None:
-            validation = data.samples(model, *validation, prefix="the validation ")
-            _validate(model, objective, validation, History(), set_training)  # bad data fails before any step
-        set_training(True)
+    with run.mode(training=True), _progress_bar(epochs, progress) as show:
         optimizer.zero_grad()
+        history = History(compiled=_is_worth_compiling(run, epochs * len(shares), size) if compile is None else compile)
+        tally = _Tally(history, shares)
+        try:
+            if history.compiled:
+                with run.mode(training=False), no_grad():
+                    run.objective.check_labels(model(first_batch[0]))
+                try:
+                    tally.take(compiled_steps(run, pair, validation, epochs, batch_size), show)
+                except TraceError:
+                    if compile:
+                        raise
+                    history.compiled = False
+            if not history.compiled:
+                tally = _Tally(history, shares)
+                tally.take(plain_steps(run, pair, validation, epochs - len(history.loss), batch_size), show)
+        except Diverged as trouble:
+            history.diverged = True
+            source.warn(
+                f"Training diverged at step {tally.steps}, and stopped with the last finite weights. {trouble} "
+                "Try a lower learning rate, or scale the data.",
+                RuntimeWarning,
+            )
+            return history
 
-        for _ in range(epochs):
-            mean_cost = accuracy = 0.0
-            for x_batch, y_batch in data.batches(x, y, batch_size):
-                output = model(x_batch)
-                cost = objective.cost(output, y_batch)
-                if steps == 0:
-                    base_rate = objective.base_rate_cost(output)
-                if trouble := _step(cost, optimizer):
-                    history.diverged = True
-                    source.warn(
-                        f"Training diverged at step {steps}, and stopped with the last finite weights. {trouble} "
-                        "Try a lower learning rate, or scale the data.",
-                        RuntimeWarning,
-                    )
-                    return history
-                steps, weight = steps + 1, len(x_batch) / m
-                mean_cost += weight * cost.item()
-                if objective.classifies:
-                    accuracy += weight * objective.accuracy(output, y_batch)
+    def cost_graph() -> Tensor:
+        with run.mode(training=False):
+            return run.objective.cost(model(first_batch[0]), first_batch[1])
 
-            history.loss.append(mean_cost)
-            if objective.classifies:
-                history.accuracy.append(accuracy)
-            if validation is not None:
-                _validate(model, objective, validation, history, set_training)
-            show(mean_cost)
-
-    if history.loss and (message := advice(history.loss, base_rate, cost.node)):
+    if history.loss and (message := advice(history.loss, run.objective.base_rate, cost_graph)):
         source.warn(message)
     return history
 
 
-def _step(cost: Tensor, optimizer: Optimizer) -> str | None:
-    """Take one step, or say why none can be taken."""
-    if not math.isfinite(cost.item()):
-        return f"The cost is {cost.item()}: {nonfinite.value_cause(cost.node)}."
-    cost.backward()
+def _is_worth_compiling(run: Run, steps: int, batch_size: int) -> bool:
+    """Only if it is all the library's own code, and the run is long enough. A larger step saves more."""
+    sizes = [parameter.size for parameter in run.model.parameters()]
+    if steps * (1 + batch_size * sum(sizes) / (1e6 * len(sizes))) < REPAYING_STEPS:
+        return False
+    from ..jit.outside import Outside
+
     try:
-        optimizer.step()
-    except FloatingPointError as error:
-        return str(error)
-    return None
+        return not Outside(run.step, ()).has_user_code
+    except TraceError:
+        return False
 
 
-def _validate(
-    model: Module,
-    objective: Objective,
-    pair: tuple[Tensor, Tensor],
-    into: History,
-    set_training: Callable[[bool], None],
-) -> None:
-    x, y = pair
-    set_training(False)
-    with no_grad():
-        output = model(x)
-        into.val_loss.append(objective.cost(output, y).item())
-    set_training(True)
-    if objective.classifies:
-        into.val_accuracy.append(objective.accuracy(output, y))
+class _Tally:
+    """Turns the figures of steps into those of epochs."""
+
+    def __init__(self, history: History, shares: list[float]):
+        self.history, self.shares, self.steps = history, shares, 0
+        self.waiting: Figures = {"loss": [], "accuracy": []}
+
+    def take(self, stretches: Generator[Figures, None, None], show: Callable[[list[float]], None]) -> None:
+        n = len(self.shares)
+        with contextlib.closing(stretches):
+            for figures in stretches:
+                self.steps += len(figures["loss"])
+                for name, values in figures.items():
+                    if n > 1 and name in self.waiting:
+                        (waiting := self.waiting[name]).extend(values)
+                        starts = range(0, len(waiting) - n + 1, n)
+                        values = [sum(map(operator.mul, self.shares, waiting[i : i + n])) for i in starts]
+                        del waiting[: n * len(values)]
+                    getattr(self.history, name).extend(values)
+                show(self.history.loss)
 
 
 @contextlib.contextmanager
-def _modes_kept(model: Module) -> Iterator[Callable[[bool], None]]:
-    """Gives a switch between training and evaluation, and puts each module's own mode back at the end."""
-    modes = [(module, module.training) for module in model.modules()]
-
-    def set_training(training: bool) -> None:
-        for module, _ in modes:
-            module.training = training
-
-    try:
-        yield set_training
-    finally:
-        for module, training in modes:
-            module.training = training
-
-
-@contextlib.contextmanager
-def _progress_bar(epochs: int, wanted: bool | None) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with each epoch's cost."""
+def _progress_bar(epochs: int, wanted: bool | None) -> Iterator[Callable[[list[float]], None]]:
+    """Gives a function to call with the costs of the epochs so far."""
     if wanted is None:
         wanted = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not wanted:
-        yield lambda cost: None
+        yield lambda costs: None
         return
     from tqdm import tqdm
 
     with tqdm(total=epochs, unit="epoch") as bar:
 
-        def show(cost: float) -> None:
-            bar.set_postfix_str(f"cost {cost:.4g}", refresh=False)
-            bar.update()
+        def show(costs: list[float]) -> None:
+            if len(costs) > bar.n:
+                bar.set_postfix_str(f"cost {costs[-1]:.4g}", refresh=False)
+                bar.update(len(costs) - bar.n)
 
         yield show

@@ -17,12 +17,7 @@ from ..tensor import Tensor
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 
 # For each built-in loss of one output per label: the output that is midway between the labels 0 and 1.
-_MIDWAY = {
-    F.binary_cross_entropy: 0.5,
-    F.binary_cross_entropy_with_logits: 0.0,
-    F.mse_loss: 0.5,
-    F.half_mse_loss: 0.5,
-}
+_MIDWAY = {F.binary_cross_entropy: 0.5, F.binary_cross_entropy_with_logits: 0.0, F.mse_loss: 0.5, F.half_mse_loss: 0.5}
 
 
 class Objective:
@@ -30,19 +25,17 @@ class Objective:
 
     def __init__(self, model: Module, loss: LossFunction, l2: float, labels: Tensor):
         if isinstance(loss, type) or not callable(loss):
-            raise TypeError(
-                f"loss is a function such as F.mse_loss, or a module such as nn.MSELoss(), not {loss!r}."
-            )
+            raise TypeError(f"loss is a function such as F.mse_loss, or a module such as nn.MSELoss(), not {loss!r}.")
         if not 0 <= l2 < np.inf:
             raise ValueError(f"l2 must be a finite number of at least 0, but got {l2}.")
         self.loss, self.l2, self.labels = loss, l2, labels
+        self.base_rate: float | None = None
+        self._is_checked = False
         self.weights = weights(model) if l2 else []
         function = loss.function if isinstance(loss, Loss) else loss
         self.kind = next((known for known in (F.cross_entropy, *_MIDWAY) if function is known), None)
         y = labels.numpy()
-        self.classifies = self.kind is F.cross_entropy or (
-            self.kind is not None and bool(((y == 0) | (y == 1)).all())
-        )
+        self.classifies = self.kind is F.cross_entropy or (self.kind is not None and bool(((y == 0) | (y == 1)).all()))
 
     def cost(self, output: Tensor, y: Tensor) -> Tensor:
         if self.kind is None and isinstance(output, Tensor) and pairable(y.shape, output.shape):
@@ -64,11 +57,14 @@ class Objective:
             right = (out.ravel() > _MIDWAY[self.kind]) == labels.ravel()  # type: ignore[index]
         return np.count_nonzero(right) / right.size
 
+    def check_labels(self, output: Tensor) -> None:
+        """Once, before the first step, have the loss check every label, and find the base rate."""
+        if self.kind is not None and not self._is_checked:
+            self.base_rate, self._is_checked = self._base_rate(output), True
+
     @no_grad()
-    def base_rate_cost(self, output: Tensor) -> float | None:
-        """The loss of the best answer that ignores the input. On the way, the loss checks every label."""
-        if self.kind is None:
-            return None
+    def _base_rate(self, output: Tensor) -> float:
+        """The loss of the best answer that ignores the input."""
         y, shape = self.labels.numpy(), (len(self.labels), *output.shape[1:])
         self.loss(Tensor(np.zeros(shape)), self.labels)
         if self.kind is F.cross_entropy and y.shape != shape:

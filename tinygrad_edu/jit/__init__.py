@@ -1,0 +1,28 @@
+"""Compiling a step to machine code, in four stages: ``trace``, ``plan``, ``emit`` and ``run``.
+
+``step`` ties them together. ``outside`` and ``watch`` see to it that no call is answered from a stale trace.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .errors import TraceError
+
+if TYPE_CHECKING:
+    from .step import Compiled
+
+__all__ = ["TraceError", "jit"]
+
+
+def jit(function: Callable[..., Any]) -> Compiled:
+    """Compile a function of Tensors and arrays, such as a whole training step.
+
+    A call gives what the plain call gives, to rounding, or raises ``TraceError``. ``.explain()`` shows its program.
+    """
+    from .step import Compiled  # LLVM loads on first use
+
+    if not callable(function):
+        raise TypeError(f"tg.jit takes a function, but got a {type(function).__name__}.")
+    return Compiled(function)

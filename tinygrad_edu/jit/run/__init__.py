@@ -1,0 +1,1 @@
+"""Stage 4: turn the IR into machine code, give it memory, and call it."""

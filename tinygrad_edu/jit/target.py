@@ -1,0 +1,35 @@
+"""The processor that a step is planned and compiled for."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+
+MOST_CORES = 8
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    cores: int = 1
+
+    @functools.cached_property
+    def vector_bytes(self) -> int:
+        have = self.features.split(",")
+        return 64 if "+avx512f" in have else 32 if "+avx" in have else 16
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.vector_bytes == 64 or self.triple.startswith(("aarch64", "arm64")) else 16
+
+
+@functools.cache
+def host() -> Target:
+    from llvmlite import binding
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    features = binding.get_host_cpu_features().flatten()
+    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features, min(cores, MOST_CORES))

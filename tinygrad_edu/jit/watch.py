@@ -1,0 +1,73 @@
+"""Noticing, in about a microsecond, that any of many variables no longer holds the same object."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+_MISSING = object()
+_NOTHING = itertools.repeat(_MISSING)
+
+
+def same(these: list[Any], those: list[Any]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._containers: list[tuple[Any, str]] = []
+        self._entries: dict[tuple[int, str], dict[str, Any]] = {}
+        self._attributes: list[tuple[Any, str, str]] = []
+
+    def container(self, container: list[Any] | dict[Any, Any], path: str) -> None:
+        self._containers.append((container, path))
+
+    def entry(self, mapping: dict[str, Any], name: str) -> None:
+        self._entries[id(mapping), name] = mapping
+
+    def attribute(self, owner: Any, name: str, path: str) -> None:
+        self._attributes.append((owner, name, path))
+
+    def start(self) -> None:
+        self._views = [c.values() if isinstance(c, dict) else c for c, _ in self._containers]
+        self._mappings, self._keys = list(self._entries.values()), [name for _, name in self._entries]
+        self._owners, self._names = ([entry[i] for entry in self._attributes] for i in (0, 1))
+        self._copies = [container.copy() for container, _ in self._containers]
+        self._then = self._now()
+
+    def _now(self) -> list[Any]:
+        return [
+            *map(dict.get, self._mappings, self._keys, _NOTHING),
+            *map(getattr, self._owners, self._names, _NOTHING),
+            *itertools.chain.from_iterable(self._views),
+        ]
+
+    def is_unchanged(self) -> bool:
+        return same(self._now(), self._then)
+
+    def undo(self) -> list[str]:
+        """Put everything back as it was at the start. Returns what had changed."""
+        return [] if self.is_unchanged() else list(self._undone())
+
+    def _undone(self) -> Iterator[str]:
+        for mapping, key, then in zip(self._mappings, self._keys, self._then):
+            if mapping.get(key, _MISSING) is not then:
+                mapping.pop(key) if then is _MISSING else mapping.update({key: then})
+                yield key
+        for (owner, name, path), then in zip(self._attributes, self._then[len(self._keys) :]):
+            if getattr(owner, name, _MISSING) is not then:
+                setattr(owner, name, then)
+                yield path
+        for (container, path), then in zip(self._containers, self._copies):
+            if isinstance(container, list):
+                yield from [] if same(container, then) else [path]
+                container[:] = then
+            else:
+                for key in container | then:
+                    default = True if key == "training" else _MISSING
+                    if key not in ("_label", "_path") and container.get(key, default) is not then.get(key, default):
+                        yield f"{path}.{key}"
+                container.clear()
+                container.update(then)

@@ -1,0 +1,124 @@
+"""The steps of a run, taken plainly or compiled. Both ways call the one function ``Run.step``."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import nonfinite
+from ..arrays import Array, is_finite
+from ..graph import no_grad
+from ..jit import jit
+from ..nn.module import Module
+from ..optim import Optimizer
+from ..random import generator
+from ..tensor import Tensor
+from .objective import Objective
+
+Pair = tuple[Tensor, Tensor]
+Figures = dict[str, list[float]]  # for some steps in a row, under the names of History's fields
+ROWS_AT_ONCE = 200_000  # how far ahead a compiled run shuffles
+
+
+class Diverged(Exception):
+    """No step could be taken, for the reason given."""
+
+
+class Run:
+    def __init__(self, model: Module, objective: Objective, optimizer: Optimizer):
+        self.model, self.objective, self.optimizer = model, objective, optimizer
+        self.modules, self.buffers = list(model.modules()), list(model.buffers())
+
+    @contextlib.contextmanager
+    def mode(self, training: bool) -> Iterator[None]:
+        """Switch every module, and afterwards put each one's own mode back."""
+        before = [module.training for module in self.modules]
+        try:
+            for module in self.modules:
+                module.training = training
+            yield
+        finally:
+            for module, own in zip(self.modules, before):
+                module.training = own
+
+    def step(self, rows: Array | None, data: Pair, validation: Pair | None) -> dict[str, Any]:
+        """One step on these rows, or on all the data, and then the validation if it is given."""
+        x, y = data if rows is None else (data[0][rows], data[1][rows])
+        with self._buffers_kept_on_failure() if self.buffers else _NOTHING:
+            output = self.model(x)
+            cost = self.objective.cost(output, y)
+            self.objective.check_labels(output)
+            if not is_finite(cost.node.value):
+                raise Diverged(f"The cost is {cost.item()}: {nonfinite.value_cause(cost.node)}.")
+            cost.backward()
+            try:
+                self.optimizer.step()
+            except FloatingPointError as error:
+                raise Diverged(str(error)) from None
+        figures = self._figures("", cost, output, y)
+        return figures | self.validate(validation) if validation else figures
+
+    def validate(self, data: Pair) -> dict[str, Any]:
+        with self.mode(training=False), no_grad():
+            output = self.model(data[0])
+            return self._figures("val_", self.objective.cost(output, data[1]), output, data[1])
+
+    def _figures(self, prefix: str, cost: Tensor, output: Tensor, y: Tensor) -> dict[str, Any]:
+        figures = {f"{prefix}loss": cost.node.value.reshape(())}
+        if self.objective.classifies:
+            figures[f"{prefix}accuracy"] = self.objective.accuracy(output, y)
+        return figures
+
+    @contextlib.contextmanager
+    def _buffers_kept_on_failure(self) -> Iterator[None]:
+        """A step that changes no weight must leave no mark on the running statistics."""
+        nodes = {tensor: tensor.node for tensor in (*self.buffers, *self.optimizer.parameters())}
+        try:
+            yield
+        except BaseException:
+            if all(p.node is nodes[p] for p in self.optimizer.parameters()):
+                for buffer in self.buffers:
+                    buffer.node = nodes[buffer]
+            raise
+
+
+_NOTHING = contextlib.nullcontext()
+
+
+def plain_steps(
+    run: Run, data: Pair, validation: Pair | None, epochs: int, batch_size: int | None
+) -> Generator[Figures, None, None]:
+    m = len(data[0])
+    for _ in range(epochs):
+        order = None if batch_size is None else generator().permutation(m)
+        for start in range(0, m, size := batch_size or m):
+            rows = None if order is None else order[start : start + size]
+            figures = run.step(rows, data, validation if start + size >= m else None)
+            yield {name: [float(value)] for name, value in figures.items()}
+
+
+def compiled_steps(
+    run: Run, data: Pair, validation: Pair | None, epochs: int, batch_size: int | None
+) -> Generator[Figures, None, None]:
+    step, m = jit(run.step), len(data[0])
+    try:
+        if batch_size is None:
+            yield from step.repeat(epochs, None, data, validation)
+            return
+        size = min(batch_size, m)
+        are_alike = m % size == 0 and validation is None  # the last step of an epoch is like the others
+        last = m if are_alike else (m - 1) // size * size
+        while epochs:
+            # Dropout and shuffling draw from one generator, so they must take turns as they do in the plain loop.
+            count = min(epochs, ROWS_AT_ONCE // m + 1) if are_alike and not step.draws_random_numbers else 1
+            order = np.concatenate([generator().permutation(m) for _ in range(count)])
+            batches = (order if are_alike else order[:last]).reshape(-1, size)
+            yield from step.repeat(len(batches), batches, data, None)
+            if not are_alike:
+                yield from step.repeat(1, order[None, last:], data, validation)
+            epochs -= count
+    finally:
+        step.release()
