@@ -62,10 +62,14 @@ def _module_step(model: Any, loss_of: Any, optimizers: Any) -> Callable[..., Any
     return step
 
 
-def ours(work: Workload, dtype: DTypeLike = np.float32, compiled: bool = False) -> Run:
+def our_step(work: Workload, dtype: DTypeLike = np.float32, compiled: bool = False) -> tuple[Any, Any, Any]:
     x, y, start = work.arrays(dtype)
     step = _module_step(*_model(tg.nn, work, start, dtype=dtype), tg.optim)
-    return _stepwise(tg.jit(step) if compiled else step, tg.Tensor(x), tg.Tensor(y, dtype=dtype))
+    return tg.jit(step) if compiled else step, tg.Tensor(x), tg.Tensor(y, dtype=dtype)
+
+
+def ours(work: Workload, **options: Any) -> Run:
+    return _stepwise(*our_step(work, **options))
 
 
 def our_fit(work: Workload) -> Run:

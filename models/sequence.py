@@ -14,7 +14,7 @@ from .classifier import Classifier, bias, weight
 
 
 class SequenceClassifier(Classifier):
-    """``h[t] = tanh(x[t] Wxᵀ + b + h[t-1] Whᵀ)``, and logits from the last ``h``. Takes (samples, steps, features).
+    """``h[t] = tanh(x[t] Wxᵀ + h[t-1] Whᵀ + b)``, and logits from the last ``h``. Takes (samples, steps, features).
 
     For long sequences, ``nn.RNN``, ``nn.GRU`` and ``nn.LSTM`` are faster: each is one op.
     """
@@ -32,7 +32,7 @@ class SequenceClassifier(Classifier):
             raise ValueError(f"Expected sequences of shape (samples, steps, {n_features}), but got {x.shape}.{empty}")
         h = None
         for t in range(1, x.shape[1] + 1):
-            z = F.linear(x[:, t - 1].named(f"x{t}"), self.Wx, self.b)
-            z = z if h is None else z + h @ self.Wh.T
+            z = x[:, t - 1].named(f"x{t}") @ self.Wx.T
+            z = (z if h is None else z + h @ self.Wh.T) + self.b
             h = tanh(z.named(f"z{t}")).named(f"h{t}")
         return F.linear(h, self.Wy, self.by).named("logits")

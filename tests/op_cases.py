@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as hnp
 import tinygrad_edu as tg
 from tinygrad_edu import nn
 from tinygrad_edu.nn import functional as F
-from tinygrad_edu.ops import indexing, recurrent, reductions, shapes, windows
+from tinygrad_edu.ops import indexing, losses, recurrent, reductions, shapes, windows
 
 
 @dataclass
@@ -318,6 +318,12 @@ def cross_entropy(draw):
         values(draw, (m, classes)),
         lambda z: reduce(-np.log(softmax(z, 1))[np.arange(m), labels]),
     )
+
+
+@case
+def one_hot(draw):
+    (x,) = values(draw, draw(side))
+    return Call(lambda x: losses.one_hot(tg.heaviside(x), classes=3), [x], lambda x: np.eye(3)[1 * (x >= 0)], True)
 
 
 @case

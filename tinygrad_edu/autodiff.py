@@ -62,7 +62,7 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
                 share = local_gradient(node, position, g, out, inputs)
                 if lift and not isinstance(share, type(out)):  # a rule may answer with a constant
                     share = lift(Node(as_is(share)))
-                if share is not g and not is_finite(share.numpy() if lift else share):
+                if share is not g and not node.op.moves and not is_finite(share.numpy() if lift else share):
                     share = nonfinite.mask_zeros(share, local_gradient, node, position, g, out, inputs)
                     all_finite = False
                 if share.shape != x.value.shape:  # an entry that was broadcast gets the sum over its uses

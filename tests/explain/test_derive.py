@@ -14,6 +14,7 @@ from learner import Problem
 from op_cases import CASES
 
 import tinygrad_edu as tg
+from tinygrad_edu.nn import functional as F
 from tinygrad_edu import models
 
 
@@ -86,6 +87,7 @@ def test_every_op_has_a_derivation_in_every_form(name, data):
     assert_source_gives_autograds(loss, leaves)
     derivation = tg.derive(loss)
     assert "dp0 = " in str(derivation)
+    assert "_backward" not in str(derivation)  # every built-in rule is written out
     assert "dp_{0} &= " in derivation.to_latex()
     assert ElementTree.fromstring(f"<p>{derivation._repr_html_()}</p>").findall(".//{*}math")
 
@@ -171,3 +173,10 @@ def test_the_latex_compiles(tmp_path):
 def test_what_cannot_be_derived_is_refused(loss, words):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
         tg.derive(loss)
+
+
+@pytest.mark.parametrize(("labels", "over"), [([1], "{}"), ([0, 1, 1], "({}) / m")])
+def test_cross_entropy_reads_as_softmax_less_one_hot(labels, over):
+    z = leaf(np.ones((len(labels), 2)), name="z")
+    first = str(tg.derive(F.cross_entropy(z, tg.Tensor(labels, name="y")))).splitlines()[0]
+    assert first == "dz = " + over.format("softmax(z, axis=-1) - one_hot(y)")

@@ -4,7 +4,7 @@ import platform
 import pytest
 
 from tinygrad_edu.jit import target
-from tinygrad_edu.jit.plan import kernels
+from tinygrad_edu.jit.plan import kernels, planner
 
 X86 = {"avx2": ("haswell", "+avx,+avx2,+fma"), "sse2": ("x86-64", "+sse2")}
 
@@ -21,5 +21,6 @@ def every_target(request):
         elif request.param == "shared":
             chosen = dataclasses.replace(chosen, cores=3)
             patch.setattr(kernels, "WORTH_SHARING", 1)
+            patch.setattr(planner, "SHARED_OVER_ALONE", 0)
         patch.setattr(target, "host", lambda: chosen)
         yield

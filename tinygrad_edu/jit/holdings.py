@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from ..arrays import StandIn
 from ..graph import Leaf, Node
+from ..tensor import Tensor
 from .errors import TraceError
 from .outside import Outside
 from .packing import as_kind
@@ -78,27 +81,51 @@ def renewed(node: Node, leaf: Leaf | None) -> Node:
 
 
 def restorer(outside: Outside) -> Callable[[], None]:
-    """A function that gives Tensors the nodes, and optimisers the state and settings, that they have now."""
-    nodes = [(tensor, tensor.node) for tensor in outside.tensors.values()]
-    states = [(optimizer.state, dict(optimizer.state)) for optimizer in outside.optimizers.values()]
-    groups = [(group, dict(group)) for optimizer in outside.optimizers.values() for group in optimizer.param_groups]
+    """A function that gives Tensors the class, and optimisers the state and settings, that they have now."""
+    kinds = [(tensor, type(tensor)) for tensor in outside.tensors.values()]
+    mappings = [m for optimizer in outside.optimizers.values() for m in (optimizer.state, *optimizer.param_groups)]
+    copies = [dict(mapping) for mapping in mappings]
 
     def undo() -> None:
-        for tensor, node in nodes:
-            tensor.node = node
-        for mapping, then in (*groups, *states):
+        for tensor, kind in kinds:
+            tensor.__class__ = kind
+        for mapping, then in zip(mappings, copies):
             mapping.clear()
             mapping.update(then)
+        _private.nodes = {}
 
     return undo
 
 
-def copy_nodes(outside: Outside) -> None:
-    """Give each Tensor a node and a leaf that can be changed without harm."""
+class _Private(threading.local):
+    def __init__(self) -> None:
+        self.nodes: dict[Tensor, Node] = {}
+
+
+_private = _Private()
+_SLOT: Any = vars(Tensor)["node"]
+
+
+def _set_node(tensor: Tensor, node: Node) -> None:
+    if tensor in _private.nodes:
+        _private.nodes[tensor] = node
+    else:
+        _SLOT.__set__(tensor, node)
+
+
+@functools.cache
+def _with_private_node(kind: type[Tensor]) -> Any:
+    node = property(lambda tensor: _private.nodes.get(tensor) or _SLOT.__get__(tensor), _set_node)
+    return type(kind.__name__, (kind,), {"__slots__": (), "node": node})
+
+
+def use_private_nodes(outside: Outside) -> None:
+    """In this thread alone, give each Tensor a node and a leaf that can be changed without harm."""
     for tensor in outside.tensors.values():
         old = tensor.node
-        tensor.node = renewed(old, copy.copy(old.leaf))
-        tensor.node.logits = old.logits and (old.logits[0], Node(old.logits[1].value))
+        new = _private.nodes[tensor] = renewed(old, copy.copy(old.leaf))
+        new.logits = old.logits and (old.logits[0], Node(old.logits[1].value))
+        tensor.__class__ = _with_private_node(type(tensor))
 
 
 class Loan:
@@ -128,12 +155,13 @@ class Loan:
         self._update: Callable[[], None] = update
         self._others = [tensor for name, tensor in tensors.items() if name not in changing]
         self._other_nodes = [tensor.node for tensor in self._others]
-        lent: dict[int, Any] = {id(t.node.leaf): t.node.leaf for t in tensors.values() if t.node.leaf}
-        for tensor in (tensor for name, tensor in tensors.items() if name in changing):
-            tensor.node = lent[id(tensor)] = renewed(tensor.node, tensor.node.leaf)
-        self._lent = [(thing, type(thing)) for thing in lent.values()]
+        nodes = {t: renewed(t.node, t.node.leaf) for name, t in tensors.items() if name in changing}
+        leaves = {t.node.leaf for t in tensors.values() if t.node.leaf}
+        self._lent = [(thing, type(thing)) for thing in (*nodes.values(), *leaves)]
         for thing, kind in self._lent:
             thing.__class__ = self._classes[kind]
+        for tensor, node in nodes.items():
+            tensor.node = node
         self.is_active = True
 
     def is_intact(self) -> bool:

@@ -54,7 +54,7 @@ class Watch:
     def _undone(self) -> Iterator[str]:
         for mapping, key, then in zip(self._mappings, self._keys, self._then):
             if mapping.get(key, _MISSING) is not then:
-                mapping.pop(key) if then is _MISSING else mapping.update({key: then})
+                _put(mapping, key, then)
                 yield key
         for (owner, name, path), then in zip(self._attributes, self._then[len(self._keys) :]):
             if getattr(owner, name, _MISSING) is not then:
@@ -65,9 +65,15 @@ class Watch:
                 yield from [] if same(container, then) else [path]
                 container[:] = then
             else:
-                for key in container | then:
+                for key in (container | then).keys() - {"_label", "_path"}:  # a module notes those for pictures
                     default = True if key == "training" else _MISSING
-                    if key not in ("_label", "_path") and container.get(key, default) is not then.get(key, default):
+                    if container.get(key, default) is not then.get(key, default):
+                        _put(container, key, then.get(key, _MISSING))
                         yield f"{path}.{key}"
-                container.clear()
-                container.update(then)
+
+
+def _put(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    if value is _MISSING:
+        del mapping[key]
+    else:
+        mapping[key] = value

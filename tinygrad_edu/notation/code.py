@@ -118,7 +118,7 @@ class _Code:
         size, over = abs(by), ""
         if (
             self.m > 1
-            and size
+            and 0 < size <= 1
             and (whole := round(size * self.m)) in (1, 2)
             and abs(size * self.m - whole) < 1e-12
             and size != 0.5

@@ -34,7 +34,8 @@ OPERATORS = {
     elementwise.logical_xor: (LOGIC, "xor", r"\oplus", "^"),
 }
 _SHORT_NAMES = {elementwise.sigmoid: "σ", elementwise.log: "ln"}
-_UNSAID_OPTIONS = ("keepdims", "edges", "logits", "over", "dtype")
+_USUAL_OPTIONS = {("stride", "(1, 1)"), ("dilation", "(1, 1)"), ("fill", "0")}
+_UNSAID_OPTIONS = ("keepdims", "edges", "logits", "over", "dtype", "classes")
 
 
 class Text:
@@ -136,7 +137,7 @@ class Text:
         options = [
             self.words(f"{key}={_option(value)}")
             for key, value in term.options.items()
-            if value is not None and key not in _UNSAID_OPTIONS
+            if value is not None and key not in _UNSAID_OPTIONS and (key, _option(value)) not in _USUAL_OPTIONS
         ]
         return self.function(_SHORT_NAMES.get(op, op.name), [*map(self, shown_inputs(term)), *options])
 

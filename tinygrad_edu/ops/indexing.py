@@ -41,17 +41,21 @@ def may_repeat(index: Index) -> bool:
 def _scatter(*pieces: Array, indices: tuple[Index, ...], shape: tuple[int, ...]) -> Array:
     total = np.zeros(shape, np.result_type(pieces[0]))
     for piece, index in zip(pieces, indices):
-        if may_repeat(index):
-            np.add.at(total, index, piece)  # `+=` would count a repeated position once
-        else:
+        if not may_repeat(index):
             total[index] += piece
+        elif len(index) == 1 and piece.size > 500:  # whole rows: add.at is far faster on a flat array
+            width = total[0].size
+            places = index[0].astype(np.intp).reshape(-1, 1) * width + np.arange(width)
+            np.add.at(total.reshape(-1), places.ravel(), piece.ravel())
+        else:
+            np.add.at(total, index, piece)  # `+=` would count a repeated position once
     return total
 
 
 # Reading and scattering are each other's rule.
 getitem = Op(
     "getitem",
-    forward=lambda x, index: x[index],
+    forward=lambda x, index: np.asarray(x)[index],
     vjps=[lambda g, out, x, index: scatter(g, indices=(index,), shape=x.shape)],
     moves=True,
 )

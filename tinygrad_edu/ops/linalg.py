@@ -20,9 +20,10 @@ def _product(a: Array, b: Array) -> Array:
         if a.size >= LARGE and len(a) >= 128 and b.shape[1] < 32 and b.shape[1] % 4 == 3:
             # It sweeps a once each for 4, 2 and 1 leftover columns, so a spare column of zeros saves sweeps.
             return (a @ np.concatenate([b.T, np.zeros((1, len(b)), b.dtype)]).T)[:, :-1].copy()
-        if b.size >= LARGE and 1 < len(a) <= 8 and b.dtype == np.float32 and b.strides[0] % 4096 == 0:
-            # Rows a whole number of pages apart evict each other from the cache, unless b comes first.
-            return _product(b.T, a.T).T.copy()
+        if b.size >= LARGE and 1 < len(a) <= 8 and a.size <= 4096:
+            # It would first copy all of b. For a product of under a million multiplications, it does not.
+            width = LARGE // a.size // 64 * 64
+            return np.concatenate([a @ b[:, at : at + width] for at in range(0, b.shape[1], width)], 1)
     return a @ b
 
 

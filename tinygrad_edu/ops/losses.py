@@ -43,15 +43,17 @@ l2_penalty = Op(
 )
 
 
-def one_hot(labels: Any, z: Any) -> Any:
-    return labels[:, None] == np.arange(z.shape[1])[None, :]
-
-
+one_hot = Op(
+    "one_hot",
+    forward=lambda labels, classes: labels[:, None] == np.arange(classes, dtype=labels.dtype)[None],
+    vjps=None,
+    code="{0}[:, None] == np.arange({classes})",
+)
 cross_entropy = Op(
     "cross_entropy",
     forward=lambda z, labels, over: total(-log_softmax(z)[np.arange(len(z)), labels.astype(np.intp)], over),
     vjps=[
-        lambda g, out, z, labels, over: _each(g, over)[..., None] * (softmax(z) - one_hot(labels, z)),
+        lambda g, out, z, labels, over: _each(g, over)[..., None] * (softmax(z) - one_hot(labels, classes=z.shape[1])),
         lambda g, out, z, labels, over: np.zeros_like(labels),
     ],
     code="total(logsumexp({0}, 1, False) - {0}[range(len({0})), np.intp({1})], {over})",

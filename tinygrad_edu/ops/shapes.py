@@ -162,10 +162,22 @@ def stack(arrays: Iterable[Any], axis: int = 0) -> Any:
     return _stack(*pieces, axis=normalize_axis_index(axis, np.ndim(pieces[0]) + 1))
 
 
+def _inside(widths: Sequence[tuple[int, int]], shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(before, before + n) for (before, _), n in zip(widths, shape))
+
+
+def _bordered(x: Array, widths: Sequence[tuple[int, int]], fill: Any) -> Array:
+    if np.ndim(fill) or min(map(min, widths), default=-1) < 0:
+        return np.pad(x, widths, constant_values=fill)
+    out = np.full_like(x, fill, shape=[n + sum(sides) for n, sides in zip(x.shape, widths)])  # in x's memory order
+    out[_inside(widths, x.shape)] = x
+    return out
+
+
 _pad = Op(
     "pad",
-    forward=lambda x, widths, fill: np.pad(x, widths, constant_values=fill),
-    vjps=[lambda g, out, x, widths, fill: g[tuple(slice(at, at + n) for (at, _), n in zip(widths, x.shape))]],
+    forward=_bordered,
+    vjps=[lambda g, out, x, widths, fill: g[_inside(widths, x.shape)]],
     code="np.pad({0}, {widths}, constant_values={fill})",
 )
 

@@ -6,11 +6,12 @@ however small the window is.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from ..arrays import Array
 from ..op import Op
@@ -22,9 +23,12 @@ BAND = 200_000  # entries of the windows that a convolution copies out at a time
 
 def view(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
     """A view whose entry [i, j, n, c, y, x] is entry (i, j) of the window at place (y, x)."""
-    spans = tuple(d * (k - 1) + 1 for k, d in zip(size, dilation))
-    seen = sliding_window_view(x, spans, (2, 3), writeable=x.flags.writeable)
-    return seen[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]].transpose(4, 5, 0, 1, 2, 3)
+    places = [(n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip(x.shape[2:], size, stride, dilation, strict=True)]
+    if min(*size, *stride, *dilation, *places) < 1:
+        raise ValueError(f"A window of size {size} does not fit images of shape {x.shape}.")
+    sample, channel, row, column = x.strides
+    strides = row * dilation[0], column * dilation[1], sample, channel, row * stride[0], column * stride[1]
+    return as_strided(x, (*size, *x.shape[:2], *places), strides)
 
 
 def _samples_innermost(x: Array) -> Array:
@@ -43,7 +47,7 @@ def _windows(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
 def _overlap_add(patches: Array, shape: tuple[int, ...], stride: Pair, dilation: Pair) -> Array:
     total = _zeros(shape, patches.dtype)
     seen = view(total, patches.shape[:2], stride, dilation)
-    for i, j in np.ndindex(patches.shape[:2]):  # one at a time, since the windows overlap
+    for i, j in itertools.product(*map(range, patches.shape[:2])):  # one at a time, since the windows overlap
         seen[i, j] += patches[i, j]
     return total
 

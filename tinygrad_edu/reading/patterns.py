@@ -16,7 +16,7 @@ from ..ops import elementwise, linalg, losses, reductions
 Uses = dict[Node, list[tuple[Node, int]]]
 
 ENTRYWISE = frozenset(op for op in vars(elementwise).values() if isinstance(op, Op))
-LOSSES = frozenset(op for op in vars(losses).values() if isinstance(op, Op) and not op.variadic) - ENTRYWISE
+LOSSES = frozenset(op for op in vars(losses).values() if isinstance(op, Op) and op.vjps and not op.variadic) - ENTRYWISE
 CROSS_ENTROPIES = LOSSES - {losses.squared_error}
 SOFTMAX = reductions._softmax
 ACTIVATIONS = {op.name: op for op in ENTRYWISE if op.name in ("sigmoid", "tanh", "relu", "softplus", "leaky_relu")}

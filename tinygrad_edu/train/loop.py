@@ -81,16 +81,18 @@ def fit(
     if validation is not None:
         validation = data.samples(model, *validation, prefix="the validation ")
         run.validate(validation)  # bad data fails before any step
-    first_batch = pair if size == m else (pair[0][:size], pair[1][:size])
 
     with run.mode(training=True), _progress_bar(epochs, progress) as show:
         optimizer.zero_grad()
-        history = History(compiled=_is_worth_compiling(run, epochs * len(shares), size) if compile is None else compile)
+        wanted = _is_long_enough(model, epochs * len(shares), size) if compile is None else bool(compile)
+        is_ours = wanted and _is_all_ours(run)
+        history = History(compiled=is_ours or bool(compile))
         tally = _Tally(history, shares)
         try:
             if history.compiled:
                 with run.mode(training=False), no_grad():
-                    run.objective.check_labels(model(first_batch[0]))
+                    # Two rows do for our own layers. More would wake BLAS's threads, which then spin beside ours.
+                    run.objective.check_labels(model(pair[0][: 2 if is_ours else size]))
                 try:
                     tally.take(compiled_steps(run, pair, validation, epochs, batch_size), show)
                 except TraceError:
@@ -111,18 +113,20 @@ def fit(
 
     def cost_graph() -> Tensor:
         with run.mode(training=False):
-            return run.objective.cost(model(first_batch[0]), first_batch[1])
+            return run.objective.cost(model(pair[0][:size]), pair[1][:size])
 
     if history.loss and (message := advice(history.loss, run.objective.base_rate, cost_graph)):
         source.warn(message)
     return history
 
 
-def _is_worth_compiling(run: Run, steps: int, batch_size: int) -> bool:
-    """Only if it is all the library's own code, and the run is long enough. A larger step saves more."""
-    sizes = [parameter.size for parameter in run.model.parameters()]
-    if steps * (1 + batch_size * sum(sizes) / (1e6 * len(sizes))) < REPAYING_STEPS:
-        return False
+def _is_long_enough(model: Module, steps: int, batch_size: int) -> bool:
+    """Whether compiling would repay its time. A larger step saves more."""
+    sizes = [parameter.size for parameter in model.parameters()]
+    return steps * (1 + batch_size * sum(sizes) / (1e6 * len(sizes))) >= REPAYING_STEPS
+
+
+def _is_all_ours(run: Run) -> bool:
     from ..jit.outside import Outside
 
     try:

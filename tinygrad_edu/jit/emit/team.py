@@ -4,12 +4,28 @@ Each helper has a slot: a state, and a job to run. The runner posts a job, does 
 job that nobody has claimed. So a step never waits for a helper that is asleep, busy or missing.
 """
 
+import sys
+
 SLOT_BYTES = 128  # the state (0 free, 1 posted, 2 claimed), a function, and its four arguments
-PATIENCE = 2_000_000  # looks at its slot, about a millisecond, before a helper goes back to sleep
+PATIENCE = 500_000  # looks at its slot, about half a millisecond, before a helper goes back to sleep
+_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 _JOB = "{ i64, ptr, ptr, ptr, ptr, i64 }"
 
+# A thread that waits offers its core now and then, in case the thread that it waits for has no other.
 _DO_JOB = f"""
+declare i32 @{_YIELD}()
+define internal i64 @wait(i64 %looks) {{
+  %more = add i64 %looks, 1
+  %rest = and i64 %more, 4095
+  %is_time = icmp eq i64 %rest, 0
+  br i1 %is_time, label %offer, label %done
+offer:
+  call i32 @{_YIELD}()
+  br label %done
+done:
+  ret i64 %more
+}}
 define internal void @do_job(ptr %slot) {{
   %job = load {_JOB}, ptr %slot
   %function = extractvalue {_JOB} %job, 1
@@ -38,6 +54,7 @@ define internal void @post(ptr %slot, ptr %function, ptr %own, ptr %old, ptr %ne
   ret void
 }}
 define internal void @collect(ptr %slot) {{
+start:
   %claim = cmpxchg ptr %slot, i64 1, i64 2 acquire acquire
   %unclaimed = extractvalue {{ i64, i1 }} %claim, 1
   br i1 %unclaimed, label %alone, label %wait
@@ -45,6 +62,8 @@ alone:
   call void @do_job(ptr %slot)
   ret void
 wait:
+  %looks = phi i64 [0, %start], [%more, %wait]
+  %more = call i64 @wait(i64 %looks)
   %state = load atomic i64, ptr %slot acquire, align 8
   %is_free = icmp eq i64 %state, 0
   br i1 %is_free, label %done, label %wait
@@ -69,7 +88,7 @@ work:
   call void @do_job(ptr %slot)
   br label %look
 idle:
-  %more = add i64 %looks, 1
+  %more = call i64 @wait(i64 %looks)
   %is_tired = icmp eq i64 %more, {PATIENCE}
   br i1 %is_tired, label %done, label %look
 done:

@@ -65,6 +65,7 @@ class Lookup(NamedTuple):
 class Kernel:
     nest: Nest
     views: tuple[View, ...]  # only where each starts matters
+    work: float  # about how many vector operations it takes, with the other cores' parts
     lookup: Lookup | None = None
 
     def __str__(self) -> str:
@@ -116,7 +117,7 @@ def kernels(axes: list[Axis], body: Sequence[Line], views: Sequence[View], targe
     def kernel(axes: list[Axis], views: Sequence[View]) -> Kernel:
         tiles = _tiles(axes, body, lanes, target.registers)
         tiled = tuple(axis._replace(tile=tiles.get(i, 1), shareable=True) for i, axis in enumerate(axes))
-        return Kernel(Nest(tiled, tuple(body), tuple(view.buffer.dtype for view in views), lanes), tuple(views))
+        return Kernel(Nest(tiled, tuple(body), tuple(view.buffer.dtype for view in views), lanes), tuple(views), work)
 
     for i, axis in enumerate(axes if cores > 1 else ()):
         grain = lanes if axis.vector or (body[0].op == "transpose" and axis.strides[0] == 1) else 1

@@ -17,15 +17,32 @@ from .views import View, allocate, through
 
 # Costs, in cycles: an entry that is transposed, an entry that is loaded alone, and adding up one vector's lanes.
 TRANSPOSED, ALONE, LANE_SUM = 0.3, 1.5, 4
+SHARED_OVER_ALONE = 3  # with less work shared, moving data between the cores costs more than they save
+CACHED_BYTES, SHORTEST_BLOCK = 80_000, 1024
 WINDOW_AXES = (0, 1, 4, 5)  # those along which windows may overlap
 
 
 def planned(program: Program, target: Target) -> Plan:
     """The plan for a pruned program."""
     plan = _Planner(program, target).plan
+    shared, alone = _work(plan.step)
+    if 0 < shared < SHARED_OVER_ALONE * alone:
+        plan = _Planner(program, dataclasses.replace(target, cores=1)).plan
     memory.place(plan)
     memory.check_bounds([*plan.prepare, *plan.step])
     return plan
+
+
+def _work(stages: list[Stage]) -> tuple[float, float]:
+    """How much is shared among the cores, and how much one core does alone."""
+    shared = alone = 0.0
+    for stage in stages:
+        if isinstance(stage, Repeat):
+            inner = _work(stage.stages)
+            shared, alone = shared + stage.turns * inner[0], alone + stage.turns * inner[1]
+        elif isinstance(stage, list):
+            shared, alone = (shared + stage[0].work, alone) if len(stage) > 1 else (shared, alone + stage[0].work)
+    return shared, alone
 
 
 class _Planner:
@@ -228,10 +245,11 @@ class _Planner:
         views = [_over(view, term, letters, [*sizes.values()]) for view, term in zip(views, (*terms, result))]
         reduced = [a for a, letter in enumerate(letters) if letter not in result]
         serial = [a for a, letter in enumerate(letters) if window and letter in spatial]
-        body = [Line("load", value.dtype, option=i) for i in (0, 1)]
-        body.append(Line("add_dot" if window else "dot", value.dtype, (0, 1), 2))
-        axes = loops(views, letters.index(c) if c in letters else None, reduced, serial)
-        self._stages(value).append(kernels(axes, body, views, self.target, self.shares))
+        for number, part in enumerate(_in_blocks(views, reduced)):
+            body = [Line("load", value.dtype, option=i) for i in (0, 1)]
+            body.append(Line("add_dot" if window or number else "dot", value.dtype, (0, 1), 2))
+            axes = loops(part, letters.index(c) if c in letters else None, reduced, serial)
+            self._stages(value).append(kernels(axes, body, part, self.target, self.shares))
 
     _spread = _product
 
@@ -240,7 +258,8 @@ class _Planner:
         first = self.views[max(value.inputs, key=lambda x: math.prod(x.shape))]
         if places[0][0] == "windows":
             first = first.seen_as(value.shape, first.strides[2:])
-        home = self._home(value, first.inner, first)
+        is_minor = 4 * first.extent < math.prod(value.shape) and places[0][0] == "slice"  # too small to set the layout
+        home = self._home(value, None) if is_minor else self._home(value, first.inner, first)
         if fill is not None:
             self._fill(home, fill, stages)
         for piece, (kind, place) in zip(value.inputs, places):
@@ -283,6 +302,19 @@ class _Planner:
         if not any(stage is self.repeats[carry.loop] for stage in self.plan.step):
             self.plan.step.append(self.repeats[carry.loop])
         self.views[value] = rows.seen_as(value.shape, rows.strides, 0 if carry.loop.backwards else rows.strides[0])
+
+
+def _in_blocks(views: list[View], reduced: list[int]) -> list[list[View]]:
+    """The smaller factor is read again and again. A long sum is cut into blocks, so that it stays in cache."""
+    shape = views[0].shape
+    axis = max(reduced, key=shape.__getitem__, default=None)
+    blocks = min(view.extent for view in views[:2]) * views[0].buffer.dtype.itemsize // CACHED_BYTES
+    if axis is None or (blocks := min(blocks, shape[axis] // SHORTEST_BLOCK)) < 2:
+        return [views]
+    length = math.ceil(shape[axis] / blocks / 16) * 16
+    parts = [range(shape[axis])[start : start + length] for start in range(0, shape[axis], length)]
+    sizes = [[len(part) if a == axis else n for a, n in enumerate(shape)] for part in parts]
+    return [[v.seen_as(size, v.strides, p.start * v.strides[axis]) for v in views] for p, size in zip(parts, sizes)]
 
 
 def _literal(value: Value) -> float | None:

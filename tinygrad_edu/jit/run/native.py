@@ -57,15 +57,15 @@ class Code:
     needs_team: bool
 
 
+def compiled(plan: Plan, target: Target) -> Code:
+    text, pointer, number = module_text(plan), ctypes.c_void_p, ctypes.c_int64
+    return Code(plan, function_of(text, "run", target, number, pointer, number, number, pointer), "@post" in text)
+
+
 def code_for(program: Program, target: Target) -> Code:
     with _lock:
         key = program.key, target
-        if (code := _kept.pop(key, None)) is None:
-            text = module_text(plan := planned(program, target))
-            pointer, number = ctypes.c_void_p, ctypes.c_int64
-            run = function_of(text, "run", target, number, pointer, number, number, pointer)
-            code = Code(plan, run, "@post" in text)
-        _kept[key] = code
+        code = _kept[key] = _kept.pop(key, None) or compiled(planned(program, target), target)
         if len(_kept) > MOST_KEPT:
             _kept.popitem(last=False)
         return code

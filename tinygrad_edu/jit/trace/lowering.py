@@ -227,7 +227,7 @@ def _pad(x: Traced, widths: Any, fill: Any) -> Any:
     if isinstance(fill, Traced) or np.ndim(fill):
         return NotImplemented
     shape = np.pad(x.array, widths).shape
-    return _assemble([x], [tuple(slice(at, at + n) for (at, _), n in zip(widths, x.shape))], shape, float(fill))
+    return _assemble([x], [shapes._inside(widths, x.shape)], shape, float(fill))
 
 
 def _scatter(*pieces: Traced, indices: Any, shape: tuple[int, ...]) -> Any:
@@ -266,7 +266,9 @@ def scan(step: recurrent.Step, state: Any, sequences: Any, backwards: bool) -> t
 
 
 def _cross_entropy(z: Traced, labels: Traced, over: int | None) -> Any:
-    return losses.total(-reduce("sum", where(losses.one_hot(labels, z), reductions.log_softmax(z), 0), 1), over)
+    return losses.total(
+        -reduce("sum", where(losses.one_hot(labels, classes=z.shape[1]), reductions.log_softmax(z), 0), 1), over
+    )
 
 
 # The ops whose forward function cannot be traced as it is written. NotImplemented leaves a case to NumPy.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -25,6 +26,8 @@ from ..watch import same
 from . import lowering
 from .recorder import Recorder, current
 from .traced import traced
+
+_one_at_a_time = threading.RLock()
 
 
 @dataclass(eq=False)
@@ -61,6 +64,7 @@ def _rehearsal(outside: Outside) -> Iterator[list[str]]:
 
     def put_back() -> None:
         mode.evaluate = None
+        vars(current).clear()  # the recorder holds every array of the step
         changed.extend(outside.watch.undo())
         undo()
         if not all(map(np.array_equal, random_state, generator().get_state())):
@@ -68,7 +72,7 @@ def _rehearsal(outside: Outside) -> Iterator[list[str]]:
             generator().set_state(random_state)
 
     try:
-        holdings.copy_nodes(outside)
+        holdings.use_private_nodes(outside)
         yield changed
     finally:
         try:
@@ -87,13 +91,13 @@ def trace(
 ) -> Trace:
     """With ``is_fed``, the first argument is to change from step to step within one call of the machine code."""
     try:
-        with _rehearsal(outside) as changed:
+        with _one_at_a_time, _rehearsal(outside) as changed:
             found = _traced(function, arguments, outside, before, is_fed)
     except RunPlainly:
         raise
     except Exception as error:
         # The fault may be the user's own, such as a bad label. Then the plain call must be the one to say so.
-        with _rehearsal(outside), warnings.catch_warnings(action="ignore"):
+        with _one_at_a_time, _rehearsal(outside), warnings.catch_warnings(action="ignore"):
             try:
                 outline = pack(arguments, arrays := list[Any](), objects := list[Any]())
                 args, kwargs = unpack(outline, map(np.array, arrays), objects)
