@@ -35,12 +35,12 @@ _LAZY_NAMES = {
 }  # fmt: skip
 
 __all__ = [
-    "Derivation", "Graph", "History", "Op", "Report", "Tensor", "TraceError", "abs", "add", "clip", "compare", "concatenate", "cos",
-    "derive", "draw", "einsum", "exp", "expand_dims", "fit", "grad", "gradcheck", "heaviside", "jit", "leaky_relu", "load",
-    "log", "log1p", "log_softmax", "logsumexp", "manual_seed", "matmul", "max", "maximum", "mean", "min", "minimum",
-    "nn", "no_grad", "norm", "optim", "pad", "plot", "prod", "relu", "reshape", "save", "sigmoid", "sign", "sin",
-    "softmax", "softplus", "sqrt", "squeeze", "stack", "std", "sum", "tanh", "track", "transpose", "untrack", "var",
-    "where",
+    "Derivation", "Graph", "History", "Op", "Report", "Tensor", "TraceError", "abs", "add", "clip", "compare",
+    "concatenate", "cos", "derive", "draw", "einsum", "exp", "expand_dims", "fit", "grad", "gradcheck", "heaviside",
+    "jit", "leaky_relu", "load", "log", "log1p", "log_softmax", "logsumexp", "manual_seed", "matmul", "max", "maximum",
+    "mean", "min", "minimum", "nn", "no_grad", "norm", "optim", "pad", "plot", "prod", "relu", "reshape", "save",
+    "sigmoid", "sign", "sin", "softmax", "softplus", "sqrt", "squeeze", "stack", "std", "sum", "tanh", "track",
+    "transpose", "untrack", "var", "where",
 ]  # fmt: skip
 
 

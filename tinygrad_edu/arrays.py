@@ -22,6 +22,8 @@ class StandIn:
     """Takes an array's place inside Tensors, to observe what is computed from it. It has an array's methods."""
 
     __slots__ = ()
+    shape: tuple[int, ...]
+    dtype: Any
 
     def as_array(self) -> Any:
         return self
@@ -83,7 +85,7 @@ def _require_numbers(array: Array) -> None:
 def is_finite(array: Any) -> bool:
     """Whether no entry is inf or NaN. For inner loops, under QUIET."""
     if type(array) is not np.ndarray:
-        return bool(np.isfinite(array).all()) if isinstance(array, StandIn) else math.isfinite(array)
+        return math.isfinite(array) if isinstance(array, np.generic) else bool(np.isfinite(array).all())
     if not (ndim := array.ndim):
         return math.isfinite(array)
     flat = array if ndim == 1 else array.ravel("K")

@@ -14,8 +14,8 @@ from learner import Problem
 from op_cases import CASES
 
 import tinygrad_edu as tg
-from tinygrad_edu.nn import functional as F
 from tinygrad_edu import models
+from tinygrad_edu.nn import functional as F
 
 
 def generated(derivation):

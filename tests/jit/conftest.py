@@ -11,7 +11,7 @@ X86 = {"avx2": ("haswell", "+avx,+avx2,+fma"), "sse2": ("x86-64", "+sse2")}
 
 @pytest.fixture(scope="module", params=["host", "avx2", "sse2", "shared"])
 def every_target(request):
-    """The host, two older processors, and the host with even the smallest kernel shared among three cores."""
+    """The host, two older processors, and the host with even small kernels cut up for cache and for three cores."""
     chosen = target.host()
     with pytest.MonkeyPatch.context() as patch:
         if request.param in X86:
@@ -22,5 +22,7 @@ def every_target(request):
             chosen = dataclasses.replace(chosen, cores=3)
             patch.setattr(kernels, "WORTH_SHARING", 1)
             patch.setattr(planner, "SHARED_OVER_ALONE", 0)
+            patch.setattr(planner, "CACHED_BYTES", 64)
+            patch.setattr(planner, "SHORTEST_BLOCK", 8)
         patch.setattr(target, "host", lambda: chosen)
         yield

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import close, leaf
+from numpy.random import default_rng, rand
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn, optim
@@ -213,6 +214,8 @@ def unwatchable():
         (lambda x: x * model.history[0], "`model.history`"),
         (lambda x: x * np.random.rand(), "`np.random`"),
         (lambda x: x * rng.random(), "`rng`"),
+        (lambda x: x * default_rng().random(), "`default_rng`"),
+        (lambda x: x * rand(), "RandomState"),
         (lambda x: x * random.random(), "`random`"),
         (lambda x: x * time.time(), "`time`"),
         (lambda x: x * next(counter), "`counter`"),

@@ -83,7 +83,9 @@ def renewed(node: Node, leaf: Leaf | None) -> Node:
 def restorer(outside: Outside) -> Callable[[], None]:
     """A function that gives Tensors the class, and optimisers the state and settings, that they have now."""
     kinds = [(tensor, type(tensor)) for tensor in outside.tensors.values()]
-    mappings = [m for optimizer in outside.optimizers.values() for m in (optimizer.state, *optimizer.param_groups)]
+    mappings: list[Any] = [
+        m for optimizer in outside.optimizers.values() for m in (optimizer.state, *optimizer.param_groups)
+    ]
     copies = [dict(mapping) for mapping in mappings]
 
     def undo() -> None:
@@ -114,7 +116,7 @@ def _set_node(tensor: Tensor, node: Node) -> None:
 
 
 @functools.cache
-def _with_private_node(kind: type[Tensor]) -> Any:
+def _with_private_node(kind: type) -> Any:
     node = property(lambda tensor: _private.nodes.get(tensor) or _SLOT.__get__(tensor), _set_node)
     return type(kind.__name__, (kind,), {"__slots__": (), "node": node})
 
@@ -125,7 +127,7 @@ def use_private_nodes(outside: Outside) -> None:
         old = tensor.node
         new = _private.nodes[tensor] = renewed(old, copy.copy(old.leaf))
         new.logits = old.logits and (old.logits[0], Node(old.logits[1].value))
-        tensor.__class__ = _with_private_node(type(tensor))
+        tensor.__class__ = _with_private_node(type(tensor))  # type: ignore[arg-type]
 
 
 class Loan:

@@ -12,8 +12,8 @@ import functools
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Iterable, Mapping
+from types import CodeType, FunctionType, MethodType, ModuleType, WrapperDescriptorType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -68,7 +68,7 @@ def _reads(code: CodeType) -> tuple[list[tuple[str, str, int]], frozenset[str]]:
 
 def _package(value: Any) -> str:
     if isinstance(value, ModuleType):
-        name = value.__name__
+        name: object = value.__name__
     else:
         name = (
             value.__globals__.get("__name__") if isinstance(value, FunctionType) else getattr(value, "__module__", "")
@@ -90,7 +90,7 @@ class Outside:
         self.optimizers: dict[str, Optimizer] = {}
         self.has_user_code = False
         self.watch = Watch()
-        self._facts: list[tuple[str, Hashable]] = []
+        self._facts: list[tuple[str, object]] = []
         self._seen: dict[int, tuple[int, Any]] = {}
         self._mentioned = set(CALLED)
         # Objects whose attributes are read only where some code mentions them: (attributes, read one, done).
@@ -143,7 +143,9 @@ class Outside:
             self._class(value, path, where, is_called=not issubclass(value, Module))
         elif isinstance(value, FunctionType) and _package(value) not in TRUSTED:
             self._function(value, path, where)
-        elif hasattr(value, "__wrapped__") and _package(value) != "numpy":  # a decorator of ours or of Python's
+        elif (
+            hasattr(value, "__wrapped__") and _package(value) != "numpy" and _package(type(value)) in TRUSTED
+        ):  # a decorator of ours or of Python's
             self._facts.append((path, getattr(value, "__code__", None)))
             self._visit(value.__wrapped__, path, where)
             self.watch.container(vars(value), path)
@@ -233,6 +235,8 @@ class Outside:
                 continue
             else:
                 self._note_user_code(base, path, where)
+                if any(isinstance(f, WrapperDescriptorType) for f in attributes.values()):
+                    self._refuse(base, path, where)  # it is written in C, and we cannot read what it does
 
             def read(name: str, base: type = base) -> None:
                 if not isinstance(vars(base)[name], classmethod) and not hasattr(vars(base)[name], "__objclass__"):
@@ -250,6 +254,7 @@ class Outside:
         self._class(type(value), path, where, is_called=False)
         skipped = {"_label", "_path", "training"} if isinstance(value, Module) else set()
         if isinstance(value, Module):
+            _ = value._label or value._name_members()  # now, on the real parameters, and not during the rehearsal
             self._facts.append((f"{path}.training", value.training))
         if isinstance(value, Optimizer):  # its state and its settings are inputs of the step
             self.optimizers[path + "'" * len(self.optimizers)] = value

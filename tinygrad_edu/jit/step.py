@@ -56,8 +56,23 @@ def _traces_for(key: Key) -> list[Trace]:
 class Compiled:
     """What ``tg.jit`` returns. ``__wrapped__`` is the plain function."""
 
-    __slots__ = ("__dict__", "_before", "_key", "_last", "_loan", "_lock", "_machines", "_misses", "_objects",
-                 "_outside", "_ready", "_tensors", "_setting_views", "_settings", "_why")  # fmt: skip
+    __slots__ = (
+        "__dict__",
+        "_before",
+        "_key",
+        "_last",
+        "_loan",
+        "_lock",
+        "_machines",
+        "_misses",
+        "_objects",
+        "_outside",
+        "_ready",
+        "_setting_views",
+        "_settings",
+        "_tensors",
+        "_why",
+    )  # fmt: skip
     __wrapped__: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any]):
@@ -68,6 +83,7 @@ class Compiled:
         self._objects: list[Any] = []
         self._machines: OrderedDict[Trace, Machine] = OrderedDict()
         self._ready: dict[Hashable, tuple[Trace, Machine]] = {}  # those that can run on the state that is on loan
+        self._settings: list[Any] = []
         self._key: Key | None = None
         self._last: Machine | None = None
         self._why, self._misses = "", 0
@@ -232,7 +248,8 @@ class Compiled:
 
     def _prepared(self, found: Trace, outside: Outside, floats: dict[Hashable, float], call: Hashable) -> Machine:
         """The trace's machine, with the state on loan to it."""
-        machine = self._machines[found] = self._machines.pop(found, None) or Machine(found.program)
+        machine = self._machines[found] = self._machines.get(found) or Machine(found.program)
+        self._machines.move_to_end(found)
         if len(self._machines) > MOST_MACHINES:
             self._machines.popitem(last=False)
         is_steady = found.form == self._before.form  # the next call will find the state as this one did

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ..arrays import is_finite
 from ..nn.module import Module
-from ..random import generator
 from ..tensor import Tensor
 
 

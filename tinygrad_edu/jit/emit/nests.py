@@ -21,7 +21,7 @@ class Point(NamedTuple):
     """One vector of a tile: how far on it is in each view, and how many of its lanes are in use."""
 
     offsets: tuple[int, ...]
-    count: int
+    used: int
 
 
 def nest_function(name: str, nest: Nest, declared: set[str]) -> str:
@@ -78,14 +78,14 @@ class _Writer:
 
     def load(self, pointers: Pointers, line: Line, point: Point) -> Vector:
         view, blank = line.option, Vector(self.function, element(line.dtype), self.nest.lanes)
-        found = blank.load(self.address(pointers, view, point.offsets[view]), self.vector.strides[view], point.count)
+        found = blank.load(self.address(pointers, view, point.offsets[view]), self.vector.strides[view], point.used)
         return found.test("ne", 0) if line.dtype.kind == "b" else found
 
     def store(self, pointers: Pointers, line: Line, point: Point, x: Vector) -> None:
         view = line.option
         x = self.load(pointers, line, point) + x if line.op.startswith("add_") else x
         x = x.cast("zext", "i8") if x.kind == "i1" else x
-        x.store(self.address(pointers, view, point.offsets[view]), self.vector.strides[view], point.count)
+        x.store(self.address(pointers, view, point.offsets[view]), self.vector.strides[view], point.used)
 
     def compute(self, pointers: Pointers, point: Point, loaded: dict[object, Vector]) -> list[Vector]:
         """The body at one point, but for a reduction at its end."""
@@ -93,7 +93,7 @@ class _Writer:
         for line in self.nest.body:
             args = [results[i] for i in line.args]
             if line.op == "load":
-                key = line.option, point.offsets[line.option], point.count * bool(self.vector.strides[line.option])
+                key = line.option, point.offsets[line.option], point.used * bool(self.vector.strides[line.option])
                 result = loaded[key] = loaded.get(key) or self.load(pointers, line, point)
             elif line.op == "number":
                 result = self.blank(line).of(line.option)
@@ -120,7 +120,7 @@ class _Writer:
             loaded: dict[object, Vector] = {}
             found = []
             for point, total in zip(points, totals):
-                results = self.compute(pointers, point._replace(count=min(count, point.count)), loaded)
+                results = self.compute(pointers, point._replace(used=min(count, point.used)), loaded)
                 terms = [results[i] for i in last.args]
                 if count < self.nest.lanes and not (len(terms) == 2 and all(self.vector.strides[:2])):
                     terms = [x.unless(x.lanes_from(count), neutral) for x in terms]  # unused lanes have no say
@@ -130,7 +130,7 @@ class _Writer:
         reduced = [axis for axis in self.nest.axes if axis.reduced]
         for point, total in zip(points, self.loops(reduced, pointers, [], [neutral] * len(points), accumulate)):
             if self.vector.reduced or last.op == "guard":
-                total, point = _across_lanes(total, combine), point._replace(count=1)
+                total, point = _across_lanes(total, combine), point._replace(used=1)
             if last.op == "guard":
                 self.function.when((total ^ 1).lane(0), lambda: self.function.do(f"store i8 1, ptr {pointers[-1]}"))
             elif last.op == "add_dot" and self.vector.reduced:

@@ -65,7 +65,7 @@ def compiled(plan: Plan, target: Target) -> Code:
 def code_for(program: Program, target: Target) -> Code:
     with _lock:
         key = program.key, target
-        code = _kept[key] = _kept.pop(key, None) or compiled(planned(program, target), target)
+        code = _kept[key] = _kept.pop(key) if key in _kept else compiled(planned(program, target), target)
         if len(_kept) > MOST_KEPT:
             _kept.popitem(last=False)
         return code

@@ -73,6 +73,6 @@ def call(name: str, function: Callable[..., Any], args: Any, options: dict[str, 
         return found.as_kind("array" if isinstance(result, np.ndarray) else "scalar")
 
     if isinstance(whole, (tuple, list)):
-        parts = list(itertools.starmap(recorded, zip(whole, itertools.count())))
+        parts = list(map(recorded, whole, itertools.count()))
         return type(whole)(*parts) if hasattr(whole, "_fields") else type(whole)(parts)
     return recorded(whole, None)

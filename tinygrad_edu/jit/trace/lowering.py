@@ -239,7 +239,7 @@ def _scatter(*pieces: Traced, indices: Any, shape: tuple[int, ...]) -> Any:
     ]
     if rest := [(piece, index) for piece, index, at in zip(pieces, indices, rows) if at is None]:
         sums.append(_assemble([piece for piece, _ in rest], [index for _, index in rest], shape, 0.0))
-    return NotImplemented if sums[-1] is NotImplemented else functools.reduce(np.add, sums)
+    return NotImplemented if sums[-1] is NotImplemented else sum(sums[1:], sums[0])
 
 
 def scan(step: recurrent.Step, state: Any, sequences: Any, backwards: bool) -> tuple[Traced, ...]:
@@ -258,9 +258,8 @@ def scan(step: recurrent.Step, state: Any, sequences: Any, backwards: bool) -> t
     pairs = [(carry.recorded(), result.astype(dtype).recorded()) for carry, result in zip(carries, results)]
     body, recorder.body = recorder.body, []
     recorder.values += body
-    ends = [
-        recorder.add("history", pair, None, lambda x=pair[0]: np.empty((loop.steps, *x.shape), dtype)) for pair in pairs
-    ]  # type: ignore[misc]
+    blanks = [functools.partial(np.empty, (loop.steps, *carry.shape), dtype) for carry in carries]
+    ends = [recorder.add("history", pair, None, blank) for pair, blank in zip(pairs, blanks)]
     recorder.arrays.update(zip(ends, QUIET.copy().run(run_loop, body, ends, recorder.arrays)))
     return tuple(Traced(recorder.arrays[end], end) for end in ends)
 

@@ -25,7 +25,7 @@ from .recorder import current, refusal
 Kind = Literal["array", "scalar", "number"]
 
 
-def _numpy_method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _numpy_method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **options: function(self, *args, **options)
 
 

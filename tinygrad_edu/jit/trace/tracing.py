@@ -40,7 +40,7 @@ class Trace:
 
 def settings(outside: Outside) -> tuple[Hashable, dict[Hashable, float]]:
     """The optimisers' settings. Floats are inputs of the step, so that a new rate needs no new trace."""
-    fixed, floats = [], {}
+    fixed, floats = list[Any](), dict[Hashable, Any]()
     for name, value in _settings(outside):
         if isinstance(value, float | np.floating):
             floats[name] = value
