@@ -75,7 +75,8 @@ def test_the_code_in_the_docs_runs_and_prints_what_they_say(page, tmp_path, monk
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "docs"}
     for code, output in re.findall(r"(?s)```python\n(.*?)```(?:\n\n```output\n(.*?)```)?", page.read_text()):
-        exec(compile(code, str(page), "exec"), names)
+        (script := tmp_path / f"block{hash(code)}.py").write_text(code)
+        exec(compile(code, script, "exec"), names)
         assert output in capsys.readouterr().out
 
 

@@ -28,10 +28,18 @@ sizes = st.sampled_from([1, 2, 3, 5, 8, 15, 16, 17, 33, 70])
 TOLERANCE = {np.float64: 1e-10, np.float32: 5e-4}
 
 
+class Programs(list):
+    def __repr__(self):  # hypothesis prints every argument
+        return "ran"
+
+    def _repr_pretty_(self, printer, cycle):
+        printer.text("ran")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def ran():
     """The programs whose machine code has finished a step, so that no test passes by falling back."""
-    programs, run = [], Machine.run
+    programs, run = Programs(), Machine.run
 
     def counted(self, steps=1):
         finished = run(self, steps)
@@ -212,6 +220,15 @@ def test_a_gradient_penalty_and_a_custom_op(ran):
         return (slope.norm(axis=1) - 1) ** 2
 
     assert assert_equals_plain(function, np.random.default_rng(0).normal(size=(2, 3, 3)), np.float64, ran)
+
+
+def test_a_copy_takes_assignment(ran):
+    def function(x):
+        x = x.T.copy()
+        x[0] += 1
+        return x
+
+    assert assert_equals_plain(function, [np.eye(2)], np.float64, ran)
 
 
 def test_a_large_product_goes_to_blas(ran):

@@ -315,7 +315,9 @@ def evaluate(op: Op, args: Sequence[Any], options: dict[str, Any]) -> Traced:
     xs, found = [*map(traced, args)], NotImplemented
     if op in BUILT_IN:
         found = QUIET.copy().run(OPS.get(op, op.forward), *xs, **options)
-    return traced(call(op.name, op.forward, xs, options) if found is NotImplemented else found).as_kind("array")
+    result = traced(call(op.name, op.forward, xs, options) if found is NotImplemented else found).as_kind("array")
+    result.base = xs[0] if op in (shapes._reshape, shapes._transpose) else None
+    return result
 
 
 def op_on(op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Traced:

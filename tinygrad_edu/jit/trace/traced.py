@@ -45,11 +45,11 @@ class Traced(StandIn, Operand, NDArrayOperatorsMixin):
     """``array`` is what it holds in this run. A constant has no ``value``."""
 
     requires_grad = False
+    base: Traced | None = None  # set where NumPy would give a view
 
     def __init__(self, array: Array, value: Value | None = None, kind: Kind = "array"):
         self.array, self.value, self.kind = array, value if array.size else None, kind
         self.shape, self.dtype, self.ndim, self.size = array.shape, array.dtype, array.ndim, array.size
-        self.base = None if array.base is None else self.shape  # only whether there is one matters
 
     def recorded(self) -> Value:
         return self.value or current.recorder.constant(self.array)
