@@ -137,7 +137,8 @@ def matmul(draw):
 @case
 def dot(draw):
     k, a, b = draw(side), draw(shape_of(0, 2)), draw(shape_of(0, 2))
-    return Call(np.dot, values(draw, (*a, k), (*b[:-1], k, *b[-1:])))
+    inputs = values(draw, (*a, k), (*b[:-1], k, *b[-1:]))
+    return Call(np.dot, inputs, lambda a, b: np.tensordot(a, b, (-1, -min(b.ndim, 2))))
 
 
 @case

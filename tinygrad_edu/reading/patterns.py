@@ -20,6 +20,7 @@ LOSSES = frozenset(op for op in vars(losses).values() if isinstance(op, Op) and 
 CROSS_ENTROPIES = LOSSES - {losses.squared_error}
 SOFTMAX = reductions._softmax
 ACTIVATIONS = {op.name: op for op in ENTRYWISE if op.name in ("sigmoid", "tanh", "relu", "softplus", "leaky_relu")}
+_ARITHMETIC = {elementwise.add, elementwise.subtract, elementwise.multiply, elementwise.divide, elementwise.negative}
 _PROBE = np.linspace(-6, 6, 12)
 _LONGEST_SPELLING = 10  # ops
 
@@ -76,14 +77,15 @@ def activations(nodes: Sequence[Node]) -> list[Activation]:
 def _spelled_out(a: Node) -> Activation | None:
     """Step back from ``a``. Whenever all paths meet in one node, try the ops in between on probe values."""
     inside: list[Node] = []
-    edge = {a}
+    edge, can_bend = {a}, False
     while edge and len(inside) < _LONGEST_SPELLING:
         node = max(edge, key=lambda x: x.serial)
         if node.op not in ENTRYWISE or node.value.shape != a.value.shape:
             return None
         inside.insert(0, node)
         edge = edge - {node} | {x for x in node.inputs if x.requires_grad or np.ndim(x.value)}
-        if len(edge) == 1 and (z := next(iter(edge))).requires_grad and z.value.shape == a.value.shape:
+        can_bend = can_bend or node.op not in _ARITHMETIC
+        if can_bend and len(edge) == 1 and (z := next(iter(edge))).requires_grad and z.value.shape == a.value.shape:
             values = {z: _PROBE}
             for step in inside:
                 args = [values.get(x, x.value) for x in step.inputs]
