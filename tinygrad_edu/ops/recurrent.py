@@ -30,7 +30,8 @@ def scan(step: Step, state: Values, sequences: Values, backwards: bool = False) 
 def unrolled(step: Step, state: Values, sequences: Values, backwards: bool) -> Values:
     order = slice(None, None, -1 if backwards else 1)
     states = [state := step(*state, *entries) for entries in list(zip(*sequences))[order]]
-    return tuple(np.stack(part) for part in zip(*states[order]))
+    stack: Any = np.array if all(type(x) is np.ndarray for x in state) else np.stack  # the first is quicker
+    return tuple(stack(part) for part in zip(*states[order]))
 
 
 def _all_at_once(gradients: Callable[..., Sequence[Any]]) -> Rule:
@@ -132,25 +133,23 @@ gru = Op("gru", forward=_gru, vjps=[_all_at_once(_gru_gradients)], variadic=True
 # The LSTM: gates i, f and o for input, forgetting and output, a candidate n, and a cell c. It returns [h, c].
 
 
-def _lstm_gates(z: Any) -> Values:
-    i, f, n, o = _gates(z, 4)
-    return sigmoid(i), sigmoid(f), np.tanh(n), sigmoid(o)
-
-
 def _lstm(p: Any, h0: Any, c0: Any, w: Any) -> Any:
-    wT = w.T.copy()
+    # σ(z) = ½ tanh(½ z) + ½, so one tanh serves all four gates.
+    half = np.repeat(np.array([0.5, 0.5, 1, 0.5], p.dtype), h0.shape[-1])
+    wT, rest = (w.T * half).copy(), 1 - half
 
     def step(h: Any, c: Any, p: Any) -> Values:
-        i, f, n, o = _lstm_gates(p + h.dot(wT))
+        i, f, n, o = _gates(np.tanh(p + h.dot(wT)) * half + rest, 4)
         c = f * c + i * n
         return o * np.tanh(c), c
 
-    return np.stack(scan(step, (h0, c0), (p,)))
+    return np.stack(scan(step, (h0, c0), (p * half,)))
 
 
 def _lstm_gradients(g: Any, out: Any, p: Any, h0: Any, c0: Any, w: Any) -> Values:
     before, squashed = _rows(_before(h0, out[0])), np.tanh(out[1])
-    i, f, n, o = _lstm_gates(p + (before @ w.T).reshape(p.shape))
+    zi, zf, zn, zo = _gates(p + (before @ w.T).reshape(p.shape), 4)
+    i, f, n, o = sigmoid(zi), sigmoid(zf), np.tanh(zn), sigmoid(zo)
     # The slope of c in what enters the first three gates, and of h in what enters the last.
     slopes = [n * i * (1 - i), _before(c0, out[1]) * f * (1 - f), i * (1 - n**2), squashed * o * (1 - o)]
 

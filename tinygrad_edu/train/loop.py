@@ -92,7 +92,7 @@ def fit(
             if history.compiled:
                 with run.mode(training=False), no_grad():
                     # Two rows do for our own layers. More would wake BLAS's threads, which then spin beside ours.
-                    run.objective.check_labels(model(pair[0][: 2 if is_ours else size]))
+                    run.objective.check_labels(lambda: model(pair[0][: 2 if is_ours else size]))
                 try:
                     tally.take(compiled_steps(run, pair, validation, epochs, batch_size), show)
                 except TraceError:

@@ -57,15 +57,17 @@ class Objective:
             right = (out.ravel() > _MIDWAY[self.kind]) == labels.ravel()  # type: ignore[index]
         return np.count_nonzero(right) / right.size
 
-    def check_labels(self, output: Tensor) -> None:
+    def check_labels(self, output: Callable[[], Tensor]) -> None:
         """Once, before the first step, have the loss check every label, and find the base rate."""
         if self.kind is not None and not self._is_checked:
-            self.base_rate, self._is_checked = self._base_rate(output), True
+            # Only cross_entropy's labels do not show the output's shape.
+            sample = (output() if self.kind is F.cross_entropy else self.labels).shape[1:]
+            self.base_rate, self._is_checked = self._base_rate(sample), True
 
     @no_grad()
-    def _base_rate(self, output: Tensor) -> float:
+    def _base_rate(self, sample: tuple[int, ...]) -> float:
         """The loss of the best answer that ignores the input."""
-        y, shape = self.labels.numpy(), (len(self.labels), *output.shape[1:])
+        y, shape = self.labels.numpy(), (len(self.labels), *sample)
         self.loss(Tensor(np.zeros(shape)), self.labels)
         if self.kind is F.cross_entropy and y.shape != shape:
             best = np.bincount(y.ravel().astype(int), minlength=shape[1]) / len(y)

@@ -50,7 +50,7 @@ class Run:
         with self._buffers_kept_on_failure() if self.buffers else _NOTHING:
             output = self.model(x)
             cost = self.objective.cost(output, y)
-            self.objective.check_labels(output)
+            self.objective.check_labels(lambda: output)
             if not is_finite(cost.node.value):
                 raise Diverged(f"The cost is {cost.item()}: {nonfinite.value_cause(cost.node)}.")
             cost.backward()
