@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import time
 import timeit
 
 import contenders
@@ -17,6 +18,7 @@ from tinygrad_edu.jit.run.machine import Machine
 
 def profile(machine: Machine) -> None:
     """Stages share memory, so each is timed as the difference that it makes to the stages before it."""
+    time.sleep(0.5)  # tracing used BLAS, whose threads spin for a while
     whole, before = machine.code, 0.0
     for count, stage in enumerate(whole.plan.step, 1):
         if isinstance(stage, Call):
@@ -27,7 +29,7 @@ def profile(machine: Machine) -> None:
             machine.run(2)  # an even number of steps leaves the same half of the state current
 
         repeats = max(1, int(0.01 / timeit.timeit(run, number=1)))
-        now = min(timeit.repeat(run, number=repeats, repeat=5)) / repeats / 2 * 1e6
+        now = min(timeit.repeat(run, number=repeats, repeat=15)) / repeats / 2 * 1e6
         described = str(dataclasses.replace(whole.plan, prepare=[], step=[stage])).splitlines()[1:-1]
         print(f"{now - before:8.1f} µs", "\n           ".join(described))
         before = now

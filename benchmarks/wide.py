@@ -40,6 +40,13 @@ def both_passes(function: Callable[..., Any], inputs: list[Any], parameters: Any
         out = function(*inputs)
         (out[0] if isinstance(out, tuple) else out).sum().backward()
 
+    def compiled_job() -> None:
+        """It also updates the leaves. Were they the same at each call, the compiler would do the work only once."""
+        job()
+        for leaf in leaves:
+            leaf.data -= 0 if leaf.grad is None else 1e-30 * leaf.grad
+
+    job.for_compiling = compiled_job  # type: ignore[attr-defined]
     return job
 
 
@@ -100,7 +107,8 @@ def layer_job(name: str, library: Any, m: int, n: int) -> Job:
     has_dtype = library is tg and "Pool" not in name and name != "Dropout"
     layer = getattr(library.nn, name)(*arguments, **{"dtype": np.float32} if has_dtype else {})
     if name == "Embedding":
-        rows = (np.asarray if library is tg else torch.tensor)(rng.integers(1000, size=shape))
+        numbers = rng.integers(1000, size=shape)
+        rows = tg.Tensor(numbers, dtype=int) if library is tg else torch.tensor(numbers)
         return both_passes(lambda: layer(rows), [], layer.parameters())
     return both_passes(layer, [tensor(library, *shape)], layer.parameters())
 
@@ -151,12 +159,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="all by default")
     names = parser.parse_args().names
-    print("| µs | Small | Usual | Ten times that | Growth |\n|---|---|---|---|---|")
+    print("| µs | Small | Usual | Ten times that | The same, compiled | Growth |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for name, build, libraries in rows(Path(folder)):
             if not names or name in names:
                 times = [[microseconds(build(library, *size)) for library in libraries] for size in SIZES]
+                if torch in libraries:
+                    job = build(tg, *SIZES[-1])
+                    step = tg.jit(getattr(job, "for_compiling", job))
+                    for _ in range(3):
+                        step()
+                    times.append([microseconds(step), times[-1][1]])
                 cells = [f"{ours:.0f}" + "".join(f" ({t / ours:.2f}×)" for t in theirs) for ours, *theirs in times]
+                cells += [""] * (4 - len(cells))
                 print(f"| `{name}` | {' | '.join(cells)} | {times[2][0] / times[1][0]:.0f}× |", flush=True)
 
 

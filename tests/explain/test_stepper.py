@@ -116,3 +116,10 @@ def test_a_custom_ops_notation_brings_no_markup(show):
     page = show(op(leaf(1.0)))
     page.keyboard.press("ArrowRight")
     assert page.locator("#step img, #step [href]").count() == 0
+
+
+def test_the_step_at_hand_is_outlined_in_the_picture(show):
+    page = show(graphs.neuron())
+    page.click("#next")
+    for selector, width in ((".node.current path", "5px"), (".edge.current path", "3px")):
+        assert page.locator(selector).first.evaluate("shape => getComputedStyle(shape).strokeWidth") == width

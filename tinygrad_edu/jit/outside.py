@@ -168,7 +168,7 @@ class Outside:
     def _container(self, value: Any, path: str, where: str, owned: bool) -> None:
         items = list(value.items() if isinstance(value, dict) else enumerate(value))
         if not isinstance(value, tuple):
-            if not (owned or (items and all(_holds_parts(item) for _, item in items))):
+            if not (owned or all(_holds_parts(item) for _, item in items)):
                 self._refuse(value, path, where)
             self.watch.container(value, path)
         self._facts.append((path, len(items)))

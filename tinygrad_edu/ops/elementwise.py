@@ -92,7 +92,7 @@ softplus = Op(
 )
 _leaky_relu = Op(
     "leaky_relu",
-    forward=lambda z, slope: np.where(z > 0, z, slope * z),
+    forward=lambda z, slope: np.maximum(z, slope * z) if 0 < slope <= 1 else np.where(z > 0, z, slope * z),
     vjps=[lambda g, out, z, slope: np.where(z > 0, g, slope * g)],
     code="np.where({0} > 0, {0}, {slope} * {0})",
 )

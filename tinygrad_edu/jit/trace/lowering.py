@@ -23,6 +23,7 @@ from .traced import Traced, primitive, traced
 
 BOOL, INT = np.dtype(bool), np.dtype(np.int64)
 BLAS_SIDE, BLAS_WORK = 256, 2**28  # a product with no shorter side and no fewer multiplications goes to BLAS
+MOST_ONE_BY_ONE = 4000  # our sin, cos and power take one entry at a time, so past this NumPy's are faster
 
 # Entrywise
 
@@ -98,6 +99,8 @@ def _known_ufunc(ufunc: np.ufunc, xs: list[Traced]) -> Any:
     xs = [x.astype(dtypes[0]) for x in xs]
     if name == "power" and xs[1].value is None and not xs[1].ndim and xs[1].item() in _POWERS:
         return _POWERS[xs[1].item()](xs[0])
+    if name in ("sin", "cos", "power") and max(x.size for x in xs) > MOST_ONE_BY_ONE:
+        return None
     if name in _SPELLED_OUT:
         return _SPELLED_OUT[name](*xs)
     return _entrywise(name, xs) if name in ENTRYWISE else None
