@@ -222,6 +222,23 @@ def test_a_gradient_penalty_and_a_custom_op(ran):
     assert assert_equals_plain(function, np.random.default_rng(0).normal(size=(2, 3, 3)), np.float64, ran)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.uint8, bool])
+def test_numpy_on_array_arguments_means_what_it_does_in_numpy(dtype, ran):
+    def function(x):
+        return [
+            x + x, x * 2, x / 255, x // 2, x > 1, x * np.float32(2), x[::-1, 0], x[np.arange(4), np.arange(4) % 3],
+            x.sum(), x.sum(0, np.float32), x.mean(1), x.max(axis=1, keepdims=True), x.argmax(1), x.any(1), x.std(),
+            x.T.dot(x), np.where(x > 1, 1, 0), np.einsum("ij,ij", x, x), np.sort(x, 0), np.hstack([x, x]),
+            np.stack([x[0], x[1]], 1), np.reshape(x, (3, 4), "F"), np.zeros_like(x, int), np.linalg.svd(x * 1.0)[1],
+        ]  # fmt: skip
+
+    x, before = np.random.default_rng(0).uniform(0, 200, (4, 3)).astype(dtype), len(ran)
+    for found, expected in zip(tg.jit(function)(x), function(x), strict=True):
+        assert (type(found), found.dtype) == (type(expected), expected.dtype)
+        close(found * 1.0, expected * 1.0, 1e-5)
+    assert len(ran) == before + 1
+
+
 def test_a_copy_takes_assignment(ran):
     def function(x):
         x = x.T.copy()

@@ -31,5 +31,8 @@ def host() -> Target:
     from llvmlite import binding
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    features = binding.get_host_cpu_features().flatten()
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every platform, and then goes by the processor's name
+        features = ""
     return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features, min(cores, MOST_CORES))

@@ -360,7 +360,8 @@ def function_on(function: Any, args: Any, options: dict[str, Any]) -> Any:
     if "out" in options or function in (np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.save, np.savetxt):
         raise refusal(f"A compiled step cannot write with np.{function.__name__}")
     arrays = [x for arg in args for x in (arg if isinstance(arg, (list, tuple)) else [arg]) if hasattr(x, "dtype")]
-    if options.keys() <= {"axis", "keepdims"} and len(args) <= 3:
+    # Any further argument, such as a dtype, is left to NumPy.
+    if options.keys() <= {"axis", "keepdims"} and len(args) <= (3 if function in (np.where, np.einsum) else 2):
         if function in FUNCTIONS and (all(x.size for x in arrays) or function in (np.shape, np.ndim, np.size)):
             return FUNCTIONS[function](*args, **options)
         if function in _AS_FOR_TENSORS and all(x.dtype in FLOATS for x in arrays):
