@@ -132,6 +132,15 @@ def test_globals_closures_and_class_attributes_are_watched(monkeypatch):
             close(compiled(X), function(X))
 
 
+def test_a_parameter_that_joins_an_empty_list_is_noticed():
+    model = nn.Module()
+    model.extra = []
+    penalty = tg.jit(lambda: nn.l2_penalty(model, 2))
+    assert penalty().item() == penalty().item() == 0
+    model.extra.append(nn.Parameter([3.0]))
+    assert penalty().item() == 9
+
+
 def test_arguments_that_compare_equal_each_get_their_own_answer():
     compiled = tg.jit(lambda x, n: x * {int: 2, float: 3, bool: 4}[type(n)] / tg.Tensor(n))
     for n, factor in [(1, 2), (1.0, 3), (True, 4), (0.0, np.inf), (-0.0, -np.inf)] * 2:

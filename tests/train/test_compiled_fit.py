@@ -80,6 +80,11 @@ def test_a_diverging_run_stops_at_the_same_step():
     assert outcomes[0] == outcomes[1]
 
 
+def test_the_progress_bar_counts_compiled_epochs(capsys):
+    assert fit(models.Perceptron(3), batch_size=7, progress=True).compiled
+    assert "2000/2000" in capsys.readouterr().err
+
+
 def test_a_bad_label_raises_before_any_compiled_step():
     model = models.Perceptron(3)
     with pytest.raises(ValueError, match="got 2 in row 23"):

@@ -276,7 +276,8 @@ class Outside:
         self.watch.container(attributes, path)
         done = set(skipped)
         for name, value in attributes.items() if is_ours else ():
-            if name not in done and (isinstance(value, (*PLAIN, tuple)) or _holds_parts(value)):
+            is_empty = isinstance(value, list | dict) and not value  # it may get parameters later
+            if name not in done and (isinstance(value, (*PLAIN, tuple)) or is_empty or _holds_parts(value)):
                 done.add(name)
                 read(name)
 

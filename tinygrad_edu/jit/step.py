@@ -117,7 +117,7 @@ class Compiled:
 
         The function returns a dict of numbers. This yields, stretch by stretch, a dict of lists of them.
         """
-        done, stretch = 0, 16
+        done = 0
         while done < steps:
             given = (None if feed is None else feed[done], *args)
             arrays, objects, taken = list[Any](), list[Any](), 0
@@ -126,12 +126,12 @@ class Compiled:
                 ready = self._still_ready((outline, mode.recording, is_fed), objects)
                 if ready := ready or next(self._candidates((given, {}), outline, objects, is_fed), None):
                     found, machine = ready
-                    count = min(stretch, steps - done) if found.form == self._before.form else 1
+                    count = min(machine.stretch, steps - done) if found.form == self._before.form else 1
                     self._load(machine, arrays, skip=is_fed)
                     start, earlier = time.perf_counter(), machine.state.steps
                     logs = machine.repeat(count, None if feed is None else feed[done : done + count])
                     taken, seconds = machine.state.steps - earlier, time.perf_counter() - start
-                    stretch = max(1, min(100 * stretch, int(CALL_SECONDS * taken / seconds)))
+                    machine.stretch = max(1, min(100 * machine.stretch, int(CALL_SECONDS * taken / seconds)))
                     self._settle_unless_steady()
             if taken:
                 self._misses = 0

@@ -56,6 +56,7 @@ class Machine:
         self._alone = Team() if self.code.needs_team else None
         self._held: dict[Hashable, Any] = {}  # what each input was loaded from
         self._entry = PREPARE
+        self.stretch = 1  # how many steps to take in one call, as far as their speed is known
         self.use(State(plan))
         for name, array in program.constants.items():
             self.load(name, array)
@@ -140,8 +141,8 @@ class Machine:
             self.run(steps)
         finally:
             self._header[[FEED, LOG]] = 0
-        shape, found = self.state.steps - before, {}
+        taken, found = self.state.steps - before, {}
         for name, result in self.results.items():
             at = self.plan.outputs[name].buffer.at - HEADER_BYTES
-            found[name] = np.ndarray((shape, *result.shape), result.dtype, log, at, (log.shape[1], *result.strides))
+            found[name] = np.ndarray((taken, *result.shape), result.dtype, log, at, (log.shape[1], *result.strides))
         return found
