@@ -63,6 +63,7 @@ def test_the_notebook_runs_in_a_real_kernel(tmp_path):
     pages = "".join(data.get("text/html", "") + data.get("image/svg+xml", "") for data in shown)
     for part in ("<svg", "<math", "activation_derivative_twice", "gradients agree"):
         assert part in pages
+    assert "3000/3000" in "".join(output.get("text", "") for output in notebook.cells[-1].outputs)  # the progress bar
     assert sum("image/png" in data for data in shown) == 2
 
 

@@ -96,11 +96,20 @@ def test_a_bad_label_raises_before_any_compiled_step():
 @pytest.mark.parametrize("delay", [0.003, 0.011, 0.05, 0.3])
 def test_ctrl_c_leaves_the_model_at_a_finished_step(compile, delay):
     start = models.BPNet([3, 4, 1])
+    fit(copy.deepcopy(start), optim.Adam, loss=F.half_mse_loss, epochs=3, compile=compile)  # LLVM is not interrupted
     optimizer = optim.Adam((model := copy.deepcopy(start)).parameters())
 
     def interrupted():
         threading.Timer(delay, _thread.interrupt_main).start()
-        tg.fit(model, X, Y, loss=F.half_mse_loss, optimizer=optimizer, epochs=10**9, compile=compile)
+        tg.fit(
+            model,
+            X,
+            Y,
+            loss=F.half_mse_loss,
+            optimizer=optimizer,
+            epochs=5_000_000 if compile else 100_000,
+            compile=compile,
+        )
 
     with pytest.raises(KeyboardInterrupt):
         interrupted()

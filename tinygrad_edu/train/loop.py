@@ -161,7 +161,8 @@ class _Tally:
 def _progress_bar(epochs: int, wanted: bool | None) -> Iterator[Callable[[list[float]], None]]:
     """Gives a function to call with the costs of the epochs so far."""
     if wanted is None:
-        wanted = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+        wanted = is_notebook or (sys.stderr is not None and sys.stderr.isatty())
     if not wanted:
         yield lambda costs: None
         return
