@@ -1,4 +1,4 @@
-"""Names from the user's variables. These read bytecode, so CI runs them on every Python that we support."""
+"""Names from the user's variables. These read bytecode, so run them on each new Python."""
 
 import numpy as np
 import pytest

@@ -138,7 +138,7 @@ class Compiled:
                 columns = [logs[x].tolist() if isinstance(x, str) else [x.item()] * taken for x in found.results]
                 yield dict(zip(found.outline[1], columns))
             else:  # a guard failed
-                yield {name: [value.item()] for name, value in self(*given).items()}
+                yield {name: [float(value)] for name, value in self(*given).items()}
             done += max(taken, 1)
 
     def explain(self) -> str:
