@@ -1,4 +1,4 @@
-"""What the networks that end in one logit per class share."""
+"""What the reference networks share."""
 
 from __future__ import annotations
 
@@ -13,15 +13,18 @@ from tinygrad_edu.nn.inputs import require_count
 
 
 class Classifier(nn.Module):
-    """Returns logits. Train it with ``F.cross_entropy``."""
+    """A network whose outputs are scores for classes."""
 
     @no_grad()
     def predict(self, x: Any) -> Array:
-        """The index of each sample's likeliest class."""
-        logits = self(x).numpy()
-        if np.isnan(logits).any():
+        """One label per sample."""
+        scores = self(x).numpy()
+        if np.isnan(scores).any():
             raise ValueError("The network's output is NaN for some samples. Look for NaN or inf in x.")
-        return logits.argmax(-1)
+        return self._labels(scores)
+
+    def _labels(self, scores: Array) -> Array:
+        return scores.argmax(-1)
 
 
 def weight(name: str, n_out: int, n_in: int, dtype: DTypeLike | None) -> nn.Parameter:

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_edu import Tensor, nn, no_grad, relu, sigmoid
+from tinygrad_edu import Tensor, nn, relu, sigmoid
 from tinygrad_edu.arrays import Array
 from tinygrad_edu.nn import functional as F
 from tinygrad_edu.nn.inputs import require_count
 
 from . import starts
+from .classifier import Classifier
 
 
-class DenseNet(nn.Module):
+class DenseNet(Classifier):
     """Layers of the given sizes, inputs first, with parameters ``W1 b1 W2 b2 ...``."""
 
     def __init__(self, layer_dims: Sequence[int], start: starts.Start, dtype: DTypeLike | None = None):
@@ -44,13 +44,9 @@ class DenseNet(nn.Module):
             A = self.activation(Z, is_last=layer == last).named(f"A{layer}")
         return A
 
-    @no_grad()
-    def predict(self, x: Any) -> Array:
-        """One label per sample: 1 where the output is above 0.5 or, with several outputs, the largest one's index."""
-        A = self(x).numpy()
-        if np.isnan(A).any():
-            raise ValueError("The network's output is NaN for some samples. Look for NaN or inf in x.")
-        return (A[..., 0] > 0.5).astype(int) if A.shape[-1] == 1 else A.argmax(-1)
+    def _labels(self, scores: Array) -> Array:
+        """1 where the output is above 0.5 or, with several outputs, the largest one's index."""
+        return (scores[..., 0] > 0.5).astype(int) if scores.shape[-1] == 1 else super()._labels(scores)
 
 
 class LLayerNet(DenseNet):

@@ -41,7 +41,7 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
     """A private copy of ``data``. Without a dtype, float32 stays and all other numbers become float64."""
     if type(data) is not np.ndarray:
         _refuse_to_cut_graph(data)
-        data = data.node.value if hasattr(type(data), "node") else data  # a Tensor
+        data = unwrapped(data)
     array = as_is(data)
     if array.dtype.kind not in "biuf":
         _require_numbers(array)
@@ -53,6 +53,22 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
 def as_is(value: Any) -> Any:
     """``np.asarray``, which leaves a stand-in alone."""
     return value.as_array() if isinstance(value, StandIn) else np.asarray(value)
+
+
+def unwrapped(data: Any) -> Any:
+    """Of a Tensor, its values. Anything else stays as it is."""
+    return data.node.value if hasattr(type(data), "node") else data
+
+
+def frozen(value: Any) -> Array:
+    """The array itself, made read-only."""
+    array = as_is(value)
+    array.setflags(False)
+    return array
+
+
+def same_but_for_unit_axes(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    return [n for n in a if n != 1] == [n for n in b if n != 1]
 
 
 def _refuse_to_cut_graph(data: Any) -> None:

@@ -13,6 +13,7 @@ from matplotlib.colors import ListedColormap
 from .arrays import Array, as_array
 from .graph import no_grad
 from .nn import Module
+from .nn.module import in_mode
 from .ops import elementwise
 from .tensor import Tensor, grad
 from .train import History
@@ -103,14 +104,8 @@ def decision_boundary(model: Callable[..., Any] | None, x: Any, y: Any, *, ax: A
 
 @no_grad()
 def _predicted(model: Any, points: Array) -> Array:
-    modes = [(part, part.training) for part in model.modules()] if isinstance(model, Module) else []
-    try:
-        for part, _ in modes:
-            part.training = False
+    with in_mode(model.modules() if isinstance(model, Module) else (), training=False):
         out = model.predict(points) if hasattr(model, "predict") else model(points)
-    finally:
-        for part, training in modes:
-            part.training = training
     scores = _values(out).reshape(len(points), -1)
     if scores.shape[1] > 1:
         return scores.argmax(1)

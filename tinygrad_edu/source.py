@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 import warnings
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any, TypeAlias
+
+import numpy as np
 
 # The user's running instructions, innermost first: (code, offset, code, offset, ...). No frame is held, so none
 # of their data is kept alive, and the tuple is flat so that the garbage collector can ignore it.
@@ -90,3 +94,10 @@ def user_variables() -> dict[str, Any]:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's line, however deep in the library the cause was seen."""
     warnings.warn(message, category, stacklevel=_user_frame()[1] + 1)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For running a graph's ops again: whatever there was to warn of, the forward pass has said."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        yield

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import autodiff, source
-from .arrays import FLOATS, NUMBERS, Array, StandIn, as_array, as_is
+from .arrays import FLOATS, NUMBERS, Array, StandIn, as_array, frozen
 from .graph import Leaf, Node, mode, record
 from .methods import ArrayMethods
 from .op import Op
@@ -68,7 +68,7 @@ class Tensor(ArrayMethods):
     @property
     def grad(self) -> Tensor | None:
         grad = (self.node.leaf or self.node).grad
-        return None if grad is None else _part(Node(_frozen(grad)))
+        return None if grad is None else _part(Node(frozen(grad)))
 
     @grad.setter
     def grad(self, grad: Any) -> None:
@@ -290,14 +290,8 @@ def _part(node: Node) -> Tensor:
 
 def _restore(kind: type[Tensor], value: Array, name: str | None, leaf: Leaf | None) -> Tensor:
     tensor = object.__new__(kind)
-    tensor.node, tensor._base = Node(_frozen(value), name, leaf), None
+    tensor.node, tensor._base = Node(frozen(value), name, leaf), None
     return tensor
-
-
-def _frozen(value: Any) -> Array:
-    array = as_is(value)
-    array.setflags(False)
-    return array
 
 
 def _constant(x: Any, dtype: np.dtype[Any]) -> Node:
@@ -307,7 +301,7 @@ def _constant(x: Any, dtype: np.dtype[Any]) -> Node:
     if isinstance(x, StandIn) and (number := x.as_number()) is not None:
         return Node(number)
     has_width = getattr(getattr(x, "dtype", None), "kind", None) == "f"
-    return Node(_frozen(as_array(x, None if has_width or dtype not in FLOATS else dtype)))
+    return Node(frozen(as_array(x, None if has_width or dtype not in FLOATS else dtype)))
 
 
 def _seed(root: Tensor, seed: Any) -> Array:

@@ -27,10 +27,6 @@ def relative_error(theirs: Array, ours: Array) -> float:
     return largest(theirs - ours) / (max(largest(theirs), largest(ours)) or 1)
 
 
-def same_but_for_unit_axes(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
-    return [n for n in a if n != 1] == [n for n in b if n != 1]
-
-
 class Agreement:
     """``dtype`` is the narrowest type that either side computed in."""
 

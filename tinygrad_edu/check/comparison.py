@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .. import nonfinite, source
-from ..arrays import FLOATS
+from ..arrays import FLOATS, same_but_for_unit_axes
 from ..autodiff import unit_seed
 from ..graph import Node
 from ..reading.names import Names
 from ..tensor import Tensor
 from . import keys
-from .agreement import Agreement, relative_error, same_but_for_unit_axes
+from .agreement import Agreement, relative_error
 from .blind_spots import blind_spots
 from .diagnosis import Diagnosis
 from .keys import Entry
@@ -40,7 +39,7 @@ def compare(loss: Tensor, manual: Mapping[Any, Any], *, rtol: float | None = Non
     names, variables = Names(loss.node), source.user_variables()
     names.name_data(variables)
     entries = keys.entries(manual, names, variables)
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # wrong rules overflow freely
+    with source.quietly():  # wrong rules overflow freely
         return _report(entries, Scene(names), rtol)
 
 

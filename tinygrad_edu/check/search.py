@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..arrays import same_but_for_unit_axes
 from ..graph import Node
 from ..reading import patterns
 from ..reading.patterns import Activation
 from . import factors
-from .agreement import Agreement, same_but_for_unit_axes
+from .agreement import Agreement
 from .mistakes import CATALOGUE, Mistake, misshapen
 from .replay import Changes, Gradients, Replay, Site
 from .report import Row

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -88,5 +87,5 @@ def derive(loss: Any) -> Derivation:
     seed = unit_seed(loss.node)
     names = Names(loss.node)
     names.name_data(source.user_variables())
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # the forward pass gave them
+    with source.quietly():
         return Derivation(Sheet(names, constant(seed)))

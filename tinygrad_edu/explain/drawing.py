@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +46,7 @@ class Graph:
     def _stepper(self) -> str:
         if not (shown := self._picture):
             raise ValueError("A module has no numbers to step through. Draw a loss: tg.draw(loss).save('x.html').")
-        with _quietly():
+        with source.quietly():
             grads = _own_gradients(shown.plan.names.root) or shown.grads
             picture = Picture(shown.plan, grads, shown.rules, shown.report)
             return stepper.page(picture, _render(picture.source(), "svg").decode())
@@ -91,7 +88,7 @@ def draw(
     else:
         raise TypeError(f"draw takes a Tensor, a report or a module, but got a {type(subject).__name__}.")
 
-    with _quietly():
+    with source.quietly():
         if report is not None:
             grads = _own_gradients(names.root) | {row.node: row.ours for row in report.rows if row.node}
         else:  # a leaf may hold the gradient of some other graph, which says nothing about this one
@@ -104,13 +101,6 @@ def draw(
 def _own_gradients(root: Node) -> dict[Node, Any]:
     """A backward pass that changes no ``.grad``, if ``root`` is one number."""
     return gradients(root, np.ones_like(root.value)) if root.requires_grad and root.value.size == 1 else {}
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Formulas run the ops again, and whatever there was to warn of has been said."""
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        yield
 
 
 def _render(dot: str, kind: str) -> bytes:

@@ -12,6 +12,7 @@ import numpy as np
 from ..arrays import Array
 from ..graph import walk
 from ..nn import Module, Sequential
+from ..nn.module import in_mode
 from ..ops import elementwise, linalg
 from ..random import generator
 from ..reading import patterns
@@ -50,17 +51,15 @@ def _dense_layers(module: Module) -> list[Layer]:
     matrix = next((p for p in module.parameters() if p.ndim == 2), None)
     if matrix is None or any(p.ndim > 2 for p in module.parameters()):
         return []
-    modes, state = [(part, part.training) for part in module.modules()], generator().get_state()
+    state = generator().get_state()
     x = Tensor(np.zeros((1, matrix.shape[1])), requires_grad=True, dtype=matrix.dtype)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = walk(module.eval()(x).node)
+        with warnings.catch_warnings(action="ignore"), in_mode(module.modules(), training=False):
+            nodes = walk(module(x).node)
     except Exception:  # it takes something other than rows of that width
         return []
     finally:
         generator().set_state(state)
-        for part, training in modes:
-            part.training = training
 
     layers: list[Layer] = []
     current = x.node

@@ -14,8 +14,8 @@ from ..arrays import StandIn
 from ..graph import Leaf, Node
 from ..tensor import Tensor
 from .errors import TraceError
+from .kinds import as_kind, kind_of
 from .outside import Outside
-from .packing import as_kind
 from .watch import same
 
 OTHERS = -1  # stands for all optimisers that the step does not know
@@ -23,9 +23,8 @@ OTHERS = -1  # stands for all optimisers that the step does not know
 
 def _described(value: Any) -> Hashable:
     if isinstance(value, StandIn | np.ndarray | np.generic | int | float):
-        plain = "array" if isinstance(value, np.ndarray) else "scalar" if isinstance(value, np.generic) else "number"
         array: Any = value if isinstance(value, StandIn) else np.asarray(value)
-        return getattr(value, "kind", plain), array.shape, array.dtype
+        return kind_of(value), array.shape, array.dtype
     raise TraceError(
         f"In a compiled step, an optimiser's state holds arrays and numbers, not a {type(value).__name__}."
     )

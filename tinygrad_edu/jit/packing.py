@@ -7,11 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..arrays import StandIn, as_array
+from ..arrays import StandIn, as_array, frozen
 from ..graph import Node
 from ..op import Op
 from ..tensor import Tensor, wrap
 from .errors import TraceError
+from .kinds import as_kind, kind_of
 from .outside import PLAIN
 
 Outline = tuple[Any, ...]
@@ -61,8 +62,7 @@ def pack(value: Any, arrays: list[Any], objects: list[Any], is_result: bool = Fa
             value = as_array(value)  # or an error that says what is wrong with it
         # An array may have been written into since the last call, so it must not pass for the same object.
         arrays.append(value.view() if type(value) is np.ndarray else value)
-        kind = getattr(value, "kind", "array" if type(value) is np.ndarray else "scalar")
-        return kind, value.shape, value.dtype
+        return kind_of(value), value.shape, value.dtype
     if isinstance(value, (tuple, list)):
         return type(value), *[pack(item, arrays, objects, is_result) for item in value]
     if isinstance(value, dict):
@@ -100,14 +100,12 @@ def unpack(outline: Outline, arrays: Iterator[Any], objects: Sequence[Any]) -> A
     kind = outline[0]
     if kind == "tensor":
         *_, squash, name, requires_grad, has_grad = outline
-        node = Node(_frozen(next(arrays)), name)
+        node = Node(frozen(next(arrays)), name)
         if squash:
-            node.logits = squash, Node(_frozen(next(arrays)))
+            node.logits = squash, Node(frozen(next(arrays)))
         if requires_grad:
-            node.requires_grad, node.op, node.inputs, node.args, node.options = True, COMPILED, (_BEHIND,), (0.0,), {}
-            for logits in node.logits[1:] if node.logits else ():
-                logits.requires_grad, logits.op, logits.inputs = True, COMPILED, node.inputs
-                logits.args, logits.options = node.args, node.options
+            for x in (node, node.logits[1]) if node.logits else (node,):
+                x.requires_grad, x.op, x.inputs, x.args, x.options = True, COMPILED, (_BEHIND,), (0.0,), {}
         if has_grad:
             node.grad = next(arrays)
         return wrap(node)
@@ -121,15 +119,3 @@ def unpack(outline: Outline, arrays: Iterator[Any], objects: Sequence[Any]) -> A
         return {key: unpack(item, arrays, objects) for key, item in zip(outline[1], outline[2:])}
     items = [unpack(item, arrays, objects) for item in outline[1:]]
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
-
-
-def as_kind(array: Any, kind: str) -> Any:
-    """An array as an array, as a NumPy scalar, or as a Python number."""
-    return (
-        array if kind == "array" or type(array) is not np.ndarray else array[()] if kind == "scalar" else array.item()
-    )
-
-
-def _frozen(array: Any) -> Any:
-    array.setflags(False)
-    return array

@@ -56,23 +56,9 @@ def _traces_for(key: Key) -> list[Trace]:
 class Compiled:
     """What ``tg.jit`` returns. ``__wrapped__`` is the plain function."""
 
-    __slots__ = (
-        "__dict__",
-        "_before",
-        "_key",
-        "_last",
-        "_loan",
-        "_lock",
-        "_machines",
-        "_misses",
-        "_objects",
-        "_outside",
-        "_ready",
-        "_setting_views",
-        "_settings",
-        "_tensors",
-        "_why",
-    )  # fmt: skip
+    # Slots keep our own state out of __dict__, which is watched for the user's attributes.
+    __slots__ = ("__dict__", "_before", "_key", "_last", "_loan", "_lock", "_machines", "_misses", "_objects",
+                 "_outside", "_ready", "_setting_views", "_settings", "_tensors", "_why")  # fmt: skip
     __wrapped__: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import reprlib
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
@@ -165,6 +166,19 @@ class Module:
         ]
         body = "".join(f"\n{textwrap.indent(line, '  ')}" for line in lines) + "\n" * bool(lines)
         return f"{type(self).__name__}({settings or ''}{body})"
+
+
+@contextlib.contextmanager
+def in_mode(modules: Iterable[Module], training: bool) -> Iterator[None]:
+    """Switch these modules to training or evaluation, and afterwards put each one's own mode back."""
+    before = [(module, module.training) for module in modules]
+    try:
+        for module, _ in before:
+            module.training = training
+        yield
+    finally:
+        for module, own in before:
+            module.training = own
 
 
 def _is_deeper(path: str, known: str | None) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import same_but_for_unit_axes
 from ..op import Op
 from ..ops import elementwise, indexing, linalg
 from ..reading.patterns import shown_inputs
@@ -83,7 +84,7 @@ class Text:
             return self.power(*inputs), POWER
         if terms.is_transpose(term):
             return self.within(inputs[0], ATOM) + self.transposed, POWER
-        if op is terms.RESHAPE and terms.only_unit_axes_differ(term, inputs[0]):
+        if op is terms.RESHAPE and same_but_for_unit_axes(term.shape, inputs[0].shape):
             # A person writes a vector as a column, and as a row with a transpose, and never says "reshape".
             is_row = term.ndim == 2 and term.shape[0] == 1 < term.size and inputs[0].shape[0] == term.size
             return (self.within(inputs[0], ATOM) + self.transposed, POWER) if is_row else self.term(inputs[0])

@@ -154,10 +154,6 @@ def is_transpose(term: Term) -> bool:
     return term.op is TRANSPOSE and term.ndim == 2 and term.options["axes"] in (None, (1, 0))
 
 
-def only_unit_axes_differ(a: Term, b: Term) -> bool:
-    return [n for n in a.shape if n != 1] == [n for n in b.shape if n != 1]
-
-
 def _tidied(term: Term) -> Term:
     op, inputs = term.op, term.inputs
     assert op

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import ARRAYS, Array, as_is
+from ..arrays import ARRAYS, Array, as_is, unwrapped
 from ..op import Op, Operand
 from .shapes import positions
 
@@ -21,7 +21,7 @@ def as_index(index: Any, shape: tuple[int, ...]) -> Index:
 def _index_part(part: Any, shape: tuple[int, ...]) -> Any:
     if part is None or part is ... or isinstance(part, (int, slice, np.integer)):
         return part
-    array = as_is(part.node.value if hasattr(type(part), "node") else part).copy()  # of a Tensor, its values
+    array = as_is(unwrapped(part)).copy()
     if array.dtype.kind != "f" or not (isinstance(part, Operand) or array.size == 0):
         return array
     # Tensor([0, 2]) holds floats. Whole ones are positions, unless they could as well be a mask.

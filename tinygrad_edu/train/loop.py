@@ -13,7 +13,7 @@ from .. import source
 from ..graph import no_grad
 from ..jit import TraceError
 from ..nn.inputs import require_count
-from ..nn.module import Module
+from ..nn.module import Module, in_mode
 from ..optim import Optimizer
 from ..tensor import Tensor
 from . import data
@@ -82,7 +82,7 @@ def fit(
         validation = data.samples(model, *validation, prefix="the validation ")
         run.validate(validation)  # bad data fails before any step
 
-    with run.mode(training=True), _progress_bar(epochs, progress) as show:
+    with in_mode(run.modules, training=True), _progress_bar(epochs, progress) as show:
         optimizer.zero_grad()
         wanted = _is_long_enough(model, epochs * len(shares), size) if compile is None else bool(compile)
         is_ours = wanted and _is_all_ours(run)
@@ -90,7 +90,7 @@ def fit(
         tally = _Tally(history, shares)
         try:
             if history.compiled:
-                with run.mode(training=False), no_grad():
+                with in_mode(run.modules, training=False), no_grad():
                     # Two rows do for our own layers. More would wake BLAS's threads, which then spin beside ours.
                     run.objective.check_labels(lambda: model(pair[0][: 2 if is_ours else size]))
                 try:
@@ -112,7 +112,7 @@ def fit(
             return history
 
     def cost_graph() -> Tensor:
-        with run.mode(training=False):
+        with in_mode(run.modules, training=False):
             return run.objective.cost(model(pair[0][:size]), pair[1][:size])
 
     if history.loss and (message := advice(history.loss, run.objective.base_rate, cost_graph)):

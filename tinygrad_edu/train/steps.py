@@ -12,7 +12,7 @@ from .. import nonfinite
 from ..arrays import Array, is_finite
 from ..graph import no_grad
 from ..jit import jit
-from ..nn.module import Module
+from ..nn.module import Module, in_mode
 from ..optim import Optimizer
 from ..random import generator
 from ..tensor import Tensor
@@ -32,18 +32,6 @@ class Run:
         self.model, self.objective, self.optimizer = model, objective, optimizer
         self.modules, self.buffers = list(model.modules()), list(model.buffers())
 
-    @contextlib.contextmanager
-    def mode(self, training: bool) -> Iterator[None]:
-        """Switch every module, and afterwards put each one's own mode back."""
-        before = [module.training for module in self.modules]
-        try:
-            for module in self.modules:
-                module.training = training
-            yield
-        finally:
-            for module, own in zip(self.modules, before):
-                module.training = own
-
     def step(self, rows: Array | None, data: Pair, validation: Pair | None) -> dict[str, Any]:
         """One step on these rows, or on all the data, and then the validation if it is given."""
         x, y = data if rows is None else (data[0][rows], data[1][rows])
@@ -62,7 +50,7 @@ class Run:
         return figures | self.validate(validation) if validation else figures
 
     def validate(self, data: Pair) -> dict[str, Any]:
-        with self.mode(training=False), no_grad():
+        with in_mode(self.modules, training=False), no_grad():
             output = self.model(data[0])
             return self._figures("val_", self.objective.cost(output, data[1]), output, data[1])
 

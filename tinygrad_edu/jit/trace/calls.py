@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ...arrays import QUIET
+from ..kinds import Kind, as_kind
 from .recorder import refusal
-from .traced import Kind, Traced, primitive
+from .traced import Traced, primitive
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,7 @@ class Call:
         def filled(x: Any) -> Any:
             if not isinstance(x, _Slot):
                 return x
-            array = np.array(arrays[x.position])  # its own, should it keep it or write into it
-            return array if x.kind == "array" else array[()] if x.kind == "scalar" else array.item()
+            return as_kind(np.array(arrays[x.position]), x.kind)  # a copy, should it keep it or write into it
 
         args, options = _mapped(filled, self.arguments)
         result = QUIET.copy().run(self.function, *args, **options)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from ... import numpy_api
 from ...arrays import FLOATS, QUIET, as_array
@@ -109,17 +108,13 @@ def _known_ufunc(ufunc: np.ufunc, xs: list[Traced]) -> Any:
 # Reductions and products
 
 
-def _axes(x: Traced, axis: Any) -> tuple[int, ...]:
-    return tuple(range(x.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
-
-
 def reduce(op: str, x: Traced, axis: Any = None, keepdims: bool = False) -> Any:
     x = x.astype(INT) if op == "sum" and x.dtype == BOOL else x
     if x.dtype not in (*FLOATS, BOOL, INT):
         return call(op, getattr(np, op), (x, axis), {"keepdims": keepdims})
     if not x.size and op != "sum":  # only `initial` is left
-        x = traced(np.full([n or a in _axes(x, axis) for a, n in enumerate(x.shape)], -np.inf, x.dtype))
-    out = primitive(op, axes := _axes(x, axis), x)
+        x = traced(np.full([n or a in reductions._axes(x, axis) for a, n in enumerate(x.shape)], -np.inf, x.dtype))
+    out = primitive(op, axes := tuple(sorted(reductions._axes(x, axis))), x)
     return out.reshape([1 if a in axes else n for a, n in enumerate(x.shape)]) if keepdims else out.as_kind("scalar")
 
 

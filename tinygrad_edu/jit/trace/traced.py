@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -18,11 +18,9 @@ from ...arrays import QUIET, Array, StandIn
 from ...op import Op, Operand
 from ...random import generator
 from ..errors import RunPlainly
+from ..kinds import Kind, kind_of
 from ..program import Value, evaluate
 from .recorder import current, refusal
-
-# A "scalar" is NumPy's, such as np.float32(1). A "number" is Python's, and takes the dtype of what it meets.
-Kind = Literal["array", "scalar", "number"]
 
 
 def _numpy_method(function: Any) -> Callable[..., Any]:
@@ -194,9 +192,8 @@ def traced(x: Any, name: Any = None) -> Traced:
     """``x`` as a constant or, with a name, as an input of the program."""
     if isinstance(x, Traced):
         return x
-    kind: Kind = "scalar" if isinstance(x, np.generic) else "number" if isinstance(x, (int, float)) else "array"
     array = np.asarray(x)
-    return Traced(array, None if name is None else current.recorder.add("input", (), name, lambda: array), kind)
+    return Traced(array, None if name is None else current.recorder.add("input", (), name, lambda: array), kind_of(x))
 
 
 def primitive(op: str, option: Any, *xs: Traced) -> Traced:
