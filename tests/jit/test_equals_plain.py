@@ -239,6 +239,16 @@ def test_numpy_on_array_arguments_means_what_it_does_in_numpy(dtype, ran):
     assert len(ran) == before + 1
 
 
+def test_reductions_over_an_empty_axis():
+    empty = tg.Tensor(np.ones((2, 0)))
+    total, top, shares = tg.jit(lambda x: (x.sum(1), tg.logsumexp(x, 1), tg.softmax(x, 1)))(empty)
+    close(total, [0, 0])
+    close(top, [-np.inf, -np.inf])
+    assert shares.shape == (2, 0)
+    with pytest.raises(ValueError, match="zero-size"):
+        tg.jit(lambda x: x.max(1))(empty)
+
+
 def test_a_copy_takes_assignment(ran):
     def function(x):
         x = x.T.copy()

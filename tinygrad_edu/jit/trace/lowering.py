@@ -69,7 +69,12 @@ def where(mask: Any, a: Any, b: Any) -> Traced:
 
 def ufunc_on(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     name, xs = ufunc.__name__, [traced(x) for x in inputs]
-    if method == "reduce" and name in ("add", "maximum", "minimum") and options.keys() <= _REDUCE_OPTIONS:
+    if (
+        method == "reduce"
+        and name in ("add", "maximum", "minimum")
+        and options.keys() <= _REDUCE_OPTIONS
+        and xs[0].size
+    ):
         found = reduce(
             {"add": "sum"}.get(name, name[:3]), xs[0], options.get("axis", 0), options.get("keepdims", False)
         )
@@ -112,8 +117,6 @@ def reduce(op: str, x: Traced, axis: Any = None, keepdims: bool = False) -> Any:
     x = x.astype(INT) if op == "sum" and x.dtype == BOOL else x
     if x.dtype not in (*FLOATS, BOOL, INT):
         return call(op, getattr(np, op), (x, axis), {"keepdims": keepdims})
-    if not x.size and op != "sum":  # only `initial` is left
-        x = traced(np.full([n or a in reductions._axes(x, axis) for a, n in enumerate(x.shape)], -np.inf, x.dtype))
     out = primitive(op, axes := tuple(sorted(reductions._axes(x, axis))), x)
     return out.reshape([1 if a in axes else n for a, n in enumerate(x.shape)]) if keepdims else out.as_kind("scalar")
 

@@ -106,9 +106,8 @@ def trace(
                 raise RunPlainly("it raised an error") from None
         if isinstance(error, TraceError):
             raise
-        lines = [
-            f"{f.filename}:{f.lineno}" for f in traceback.extract_tb(error.__traceback__) if source.is_users(f.filename)
-        ]
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(np.__path__[0])]
+        lines = [f"{f.filename}:{f.lineno}" for f in frames if source.is_users(f.filename)]
         raise TraceError(f"This cannot be traced (at {(lines or ['an unknown line'])[-1]}): {error}") from error
     if effects := [path for path in changed if not path.endswith(".training")]:
         raise TraceError(_side_effect(f"`{effects[0]}`", function))
