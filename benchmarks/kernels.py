@@ -10,10 +10,10 @@ import timeit
 import contenders
 from workloads import WORKLOADS, drawn
 
-from tinygrad_edu.jit import target
 from tinygrad_edu.jit.plan.plan import Call
-from tinygrad_edu.jit.run import native
+from tinygrad_edu.jit.run import code
 from tinygrad_edu.jit.run.machine import Machine
+from tinygrad_edu.native import target
 
 
 def profile(machine: Machine) -> None:
@@ -23,7 +23,7 @@ def profile(machine: Machine) -> None:
     for count, stage in enumerate(whole.plan.step, 1):
         if isinstance(stage, Call):
             raise SystemExit("This step calls Python or BLAS. Use a profiler such as py-spy on it.")
-        machine.code = native.compiled(dataclasses.replace(whole.plan, step=whole.plan.step[:count]), target.host())
+        machine.code = code.compiled(dataclasses.replace(whole.plan, step=whole.plan.step[:count]), target.host())
 
         def run() -> None:
             machine.run(2)  # an even number of steps leaves the same half of the state current

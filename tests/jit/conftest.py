@@ -3,8 +3,8 @@ import platform
 
 import pytest
 
-from tinygrad_edu.jit import target
 from tinygrad_edu.jit.plan import kernels, planner
+from tinygrad_edu.native import target
 
 X86 = {"avx2": ("haswell", "+avx,+avx2,+fma"), "sse2": ("x86-64", "+sse2")}
 

@@ -13,12 +13,12 @@ from op_cases import CASES
 
 import tinygrad_edu as tg
 from tinygrad_edu import models, nn, optim
-from tinygrad_edu.jit import target
 from tinygrad_edu.jit.emit.module import module_text
 from tinygrad_edu.jit.outside import Outside
 from tinygrad_edu.jit.plan.planner import planned
 from tinygrad_edu.jit.run.machine import Machine
-from tinygrad_edu.jit.run.native import parsed
+from tinygrad_edu.native import target
+from tinygrad_edu.native.llvm import parsed
 from tinygrad_edu.nn import functional as F
 from tinygrad_edu.random import generator
 

@@ -7,12 +7,12 @@ all. The count says which half is current, so a step that fails has changed noth
 
 from __future__ import annotations
 
+from ...native import team
+from ...native.builder import Function
 from ..plan import plan as header
 from ..plan.kernels import Kernel, Nest
 from ..plan.plan import HEADER_BYTES, Call, Plan, Repeat, Stage
 from ..plan.views import View
-from . import team
-from .builder import Function
 from .nests import nest_function
 
 START, PREPARE, FIRST_CALL = 0, 1, 2

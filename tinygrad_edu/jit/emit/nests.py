@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from ...native import arithmetic
+from ...native.builder import Function, Vector, element
 from ..plan.kernels import Axis, Line, Nest
-from . import arithmetic
-from .builder import Function, Vector, element
 
 _COMBINE = {"sum": "add", "dot": "add", "add_dot": "add", "max": "maximum", "min": "minimum", "guard": "minimum"}
 Pointers = list[str]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..target import Target
+from ...native.target import Target
 from .views import View
 
 WORTH_SHARING = 6000  # vector operations for each core

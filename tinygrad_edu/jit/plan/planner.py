@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...native.target import Target
 from ..program import REDUCTIONS, VIEWS, Loop, Program, Value
-from ..target import Target
 from . import fuse, memory
 from .kernels import Kernel, Line, Lookup, kernels, lanes_for, loops
 from .plan import FAILED, Call, Plan, Repeat, Stage, flag

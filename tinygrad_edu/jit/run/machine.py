@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
+from ...native import target
+from ...native.helpers import Team, aligned, shared_team
 from ...random import generator
-from .. import target
 from ..emit.module import DONE, FIRST_CALL, PREPARE, START
 from ..plan.plan import FEED, HEADER_BYTES, LOG, STATE, Call, Plan
 from ..plan.views import View
 from ..program import Program
-from .helpers import Team, aligned, shared_team
-from .native import code_for
+from .code import code_for
 
 
 def _array(memory: Array, view: View, start: int = 0) -> Array:

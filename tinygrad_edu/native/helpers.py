@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Array
-from ..emit import team
-from ..target import MOST_CORES, host
-from .native import function_of
+from ..arrays import Array
+from . import team
+from .llvm import function_of
+from .target import MOST_CORES, host
 
 
 def aligned(size: int) -> Array:
@@ -34,7 +34,7 @@ class Team:
             help = function_of(team.HELPER, "help", host(), None, ctypes.c_void_p)
             help.engine.detach()  # never freed: a helper may still be in it while Python exits
             for i, alarm in enumerate(self._alarms):
-                threading.Thread(target=self._serve, args=(help, i, alarm), name="tg.jit helper", daemon=True).start()
+                threading.Thread(target=self._serve, args=(help, i, alarm), name="tg helper", daemon=True).start()
 
     def _serve(self, help: Any, number: int, alarm: threading.Event) -> None:
         while alarm.wait():
