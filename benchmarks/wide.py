@@ -146,6 +146,7 @@ def rows(folder: Path) -> Iterator[tuple[str, Callable[..., Job], list[Any]]]:
 
 
 def microseconds(job: Job) -> float:
+    job()  # the first call may compile
     time.sleep(0.12)  # the other library's threads spin for a while
     times, end = list[float](), time.perf_counter() + 0.12
     while len(times) < 3 or time.perf_counter() < end:

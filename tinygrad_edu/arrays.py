@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import math
+import weakref
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+LARGE = 100_000  # entries, from which the passes over an array cost more than the calls that start them
 
 # `QUIET.copy().run(f, x)` is `with np.errstate(all="ignore"): f(x)` at a tenth of the cost. An inf or NaN on
 # the way is often harmless, as in 1 / (1 + exp(800)); one that reaches a loss or a gradient gets our warning.
@@ -98,12 +100,21 @@ def _require_numbers(array: Array) -> None:
             )
 
 
+# By their ids, large arrays whose entries were seen to be finite as they were written.
+known_finite: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
 def is_finite(array: Any) -> bool:
     """Whether no entry is inf or NaN. For inner loops, under QUIET."""
     if type(array) is not np.ndarray:
         return math.isfinite(array) if isinstance(array, np.generic) else bool(np.isfinite(array).all())
     if not (ndim := array.ndim):
         return math.isfinite(array)
+    if array.size >= LARGE:
+        if id(array) in known_finite:
+            return True
+        # Undo broadcasts and reversals, which ravel would copy.
+        array = array[tuple(slice(None, None, np.sign(stride)) if stride else slice(1) for stride in array.strides)]
     flat = array if ndim == 1 else array.ravel("K")
     # A dot product is the fastest pass over an array. It can overflow, so only its "yes" is trusted.
     return math.isfinite(flat.dot(flat)) or bool(np.isfinite(flat).all())

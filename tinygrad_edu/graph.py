@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from . import source
+from . import arrays, fusing, source
 from .arrays import ARRAYS, FLOATS, NUMBERS, QUIET, Array
 from .op import Op
 
@@ -86,19 +86,27 @@ def no_grad() -> Iterator[None]:
 
 def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits: bool = True) -> Node:
     """Run an op, and link its result to its inputs if a backward pass or a picture will need that."""
-    args, requires_grad, all_floats = [], False, True
+    args, requires_grad, all_floats, is_large = [], False, True, False
     value: Any
     for x in inputs:
         args.append(value := x.value)
         if x.requires_grad:
             requires_grad = True
-        elif not isinstance(value, NUMBERS) and value.dtype.kind != "f":
+        elif isinstance(value, NUMBERS):
+            continue
+        elif value.dtype.kind != "f":
             all_floats = False
+        if value.size >= arrays.LARGE:
+            is_large = True
     if not all_floats and (requires_grad or not op.moves):
         args = as_floats(args)
 
-    evaluate = mode.evaluate
-    value = evaluate(op, args, options) if evaluate else np.asarray(QUIET.copy().run(op.forward, *args, **options))
+    if evaluate := mode.evaluate:
+        value = evaluate(op, args, options)
+    elif is_large:
+        value = np.asarray(QUIET.copy().run(fusing.run, op, op.forward, *args, **options))
+    else:
+        value = np.asarray(QUIET.copy().run(op.forward, *args, **options))
     value.setflags(False)  # read-only
     node = Node(value)
     if op.vjps is None or value.dtype.kind != "f":
@@ -122,8 +130,7 @@ def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits:
 
 def as_floats(args: list[Any]) -> list[Any]:
     """Masks and integers count as floats, of the other operands' width, so that nothing wraps around."""
-    arrays = [x for x in args if isinstance(x, ARRAYS)]
-    dtype = next((x.dtype for x in arrays if x.dtype.kind == "f"), FLOATS[0])
+    dtype = next((x.dtype for x in args if isinstance(x, ARRAYS) and x.dtype.kind == "f"), FLOATS[0])
     return [x.astype(dtype) if isinstance(x, ARRAYS) and x.dtype.kind != "f" else x for x in args]
 
 

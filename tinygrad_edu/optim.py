@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import source
+from . import arrays, fusing, source
 from .arrays import QUIET, Array, as_array, is_finite
 from .tensor import Tensor
 
@@ -97,7 +97,12 @@ class Optimizer:
                 leaf, old = p.node.leaf, p.node.value
                 if leaf is None or leaf.grad is None or self._token in leaf.applied_by:
                     continue
-                value, state = self.update(old, leaf.grad, self.state.get(p, ()), group)
+                if old.size >= arrays.LARGE and type(self) in (SGD, Adam, AdamW):
+                    state, value = fusing.fused(
+                        lambda *a: self.update(*a)[::-1], old, leaf.grad, self.state.get(p, ()), group
+                    )
+                else:
+                    value, state = self.update(old, leaf.grad, self.state.get(p, ()), group)
                 value = value if type(value) is np.ndarray and value.dtype is old.dtype else as_array(value, old.dtype)
                 if not is_finite(value):
                     name = p.name or leaf.path or f"the parameter of shape {p.shape}"

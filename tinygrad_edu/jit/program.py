@@ -12,12 +12,7 @@ import numpy as np
 from ..arrays import Array
 from ..ops import windows
 
-# Entrywise primitives have NumPy's names, and inputs of their own shape.
-ENTRYWISE = frozenset(
-    """add subtract multiply divide negative power maximum minimum absolute sign floor sqrt exp expm1 log log1p tanh
-    sin cos less less_equal greater greater_equal equal not_equal logical_and logical_or logical_xor logical_not
-    isfinite where convert""".split()  # noqa: SIM905
-)
+# Besides these, the primitives are those of native.primitives.ENTRYWISE, whose inputs have their own shape.
 REDUCTIONS = ("sum", "max", "min")
 VIEWS = ("transpose", "reshape", "broadcast", "slice", "windows")
 

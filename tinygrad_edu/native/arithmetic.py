@@ -143,3 +143,20 @@ ENTRYWISE: dict[str, Callable[..., Vector]] = {
     "logical_and": operator.and_, "logical_or": operator.or_, "logical_xor": operator.xor,
     "logical_not": lambda x: x ^ 1, "where": lambda mask, a, b: b.unless(mask, a),
 }  # fmt: skip
+
+
+def entrywise(op: str, args: Sequence[Vector], have: np.dtype[Any], want: np.dtype[Any]) -> Vector:
+    """Any primitive. ``have`` is its first input's type, and ``want`` its result's."""
+    return convert(args[0], have, want) if op == "convert" else ENTRYWISE[op](*args)
+
+
+def neutral(combine: str, dtype: np.dtype[Any]) -> float:
+    """What a reduction starts from."""
+    least, most = {"f": (-math.inf, math.inf), "b": (0, 1)}.get(dtype.kind, (-(2**63), 2**63 - 1))
+    return {"add": 0, "multiply": 1, "maximum": least, "minimum": most}[combine]
+
+
+def across_lanes(x: Vector, combine: str) -> Vector:
+    while half := x.lanes // 2:
+        x = ENTRYWISE[combine](x.shuffled(x, range(half)), x.shuffled(x, range(half, 2 * half)))
+    return x

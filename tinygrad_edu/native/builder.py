@@ -14,7 +14,9 @@ _TESTS = {"lt": "olt slt", "le": "ole sle", "gt": "ogt sgt", "ge": "oge sge", "e
 
 
 def element(dtype: np.dtype[Any]) -> str:
-    """LLVM's name for a type in memory."""
+    """LLVM's name for a type in a register."""
+    if dtype.kind == "b":
+        return "i1"
     return {4: "float", 8: "double"}[dtype.itemsize] if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
 
 
@@ -48,27 +50,36 @@ class Function:
         """A pointer, so many bytes on."""
         return pointer if offset == 0 else self.let(f"getelementptr i8, ptr {pointer}, i64 {offset}")
 
-    def advanced(self, pointer: str, turn: str, stride: int) -> str:
+    def advanced(self, pointer: str, turn: str, stride: int | str) -> str:
         return self.moved(pointer, stride and self.let(f"mul i64 {turn}, {stride}"))
 
     def loop(
-        self, turns: int, body: Callable[[str, list[Vector]], list[Vector]], start: Sequence[Vector] = ()
+        self, turns: int | str, body: Callable[[str, list[Vector]], list[Vector]], start: Sequence[Vector] = ()
     ) -> list[Vector]:
-        """``carried = body(turn, carried)``, at least once."""
+        """``carried = body(turn, carried)``, for each turn."""
         before, head, done, turn = self.block, self.fresh("loop"), self.fresh("done"), self.fresh()
-        self.do(f"br label %{head}")
+        self.do(f"br i1 {self.let(f'icmp eq i64 {turns}, 0')}, label %{done}, label %{head}")
         self.label(head)
         at, carried = len(self.lines), [x.named(self.fresh()) for x in start]
         results = body(turn, carried)
         following = self.let(f"add nuw nsw i64 {turn}, 1")
         self.do(f"br i1 {self.let(f'icmp eq i64 {following}, {turns}')}, label %{done}, label %{head}")
-        joins = [
-            (turn, "i64", "0", following),
-            *((x.name, x.type, a.name, b.name) for x, a, b in zip(carried, start, results)),
+        joins = [f"phi {a.type} [{a.name}, %{before}], [{b.name}, %{self.block}]" for a, b in zip(start, results)]
+        self.lines[at:at] = [
+            f"  {turn} = phi i64 [0, %{before}], [{following}, %{self.block}]",
+            *(f"  {x.name} = {join}" for x, join in zip(carried, joins)),
         ]
-        self.lines[at:at] = [f"  {x} = phi {kind} [{a}, %{before}], [{b}, %{self.block}]" for x, kind, a, b in joins]
         self.label(done)
-        return results
+        return [x.let(join) for x, join in zip(start, joins)]
+
+    def each(self, turns: int | str, body: Callable[[str], object]) -> None:
+        """A loop that carries nothing."""
+
+        def turn(number: str, nothing: list[Vector]) -> list[Vector]:
+            body(number)
+            return nothing
+
+        self.loop(turns, turn)
 
     def when(self, condition: str, then: Callable[[], object]) -> None:
         yes, done = self.fresh("then"), self.fresh("done")
@@ -161,31 +172,46 @@ class Vector:
             self.function, self.kind, len(picks), self.function.let(f"shufflevector {self}, {other}, {order}")
         )
 
-    def lanes_from(self, count: int, are: bool = True) -> Vector:
+    def lanes_from(self, count: int | str, are: bool = True) -> Vector:
         """A mask of the lanes from ``count`` on or, with ``are`` false, of those before it."""
-        return self.named(f"<{', '.join(f'i1 {int((i >= count) == are)}' for i in range(self.lanes))}>", "i1")
+        if isinstance(count, int):
+            return self.named(f"<{', '.join(f'i1 {int((i >= count) == are)}' for i in range(self.lanes))}>", "i1")
+        places = self.named(f"<{', '.join(f'i32 {i}' for i in range(self.lanes))}>", "i32")
+        return places.test("ge" if are else "lt", places.spread(self.function.let(f"trunc i64 {count} to i32")))
 
-    # Memory. ``stride`` is in entries. Only the first ``count`` lanes are touched, and the rest load as zero.
+    def spread(self, scalar: str) -> Vector:
+        """A scalar of this kind in every lane."""
+        first = self.let(f"insertelement {self.type} poison, {self.kind} {scalar}, i32 0")
+        return first.shuffled(first, [0] * self.lanes)
 
-    def load(self, pointer: str, stride: int, count: int) -> Vector:
+    # Memory. ``stride`` is in entries. Only the first ``count`` lanes are touched, and the rest load as zero. With a
+    # stride of 1, the count may be one that is known only at run time. A truth value takes a byte.
+
+    def load(self, pointer: str, stride: int, count: int | str) -> Vector:
         function = self.function
+        if self.kind == "i1":
+            return self.named("", "i8").load(pointer, stride, count).test("ne", 0)
+        if stride == 0:
+            return self.spread(function.let(f"load {self.kind}, ptr {pointer}, align 1"))
         if stride == 1 and count == self.lanes:
             return self.let(f"load {self.type}, ptr {pointer}, align 1")
-        if stride == 1 and count > 1:
+        if isinstance(count, str) or (stride == 1 and count > 1):
             mask = self.lanes_from(count, are=False)
             args = ("ptr", pointer), ("i32", "1"), (mask.type, mask.name), (self.type, "zeroinitializer")
             return self.named(function.intrinsic(self.type, f"masked.load.{self.suffix}.p0", *args))
         vector = self.of(0)
-        for lane in range(count if stride else 1):
+        for lane in range(count):
             entry = function.let(f"load {self.kind}, ptr {self._entry(pointer, lane * stride)}")
             vector = self.let(f"insertelement {vector}, {self.kind} {entry}, i32 {lane}")
-        return vector if stride else vector.shuffled(vector, [0] * self.lanes)
+        return vector
 
-    def store(self, pointer: str, stride: int, count: int) -> None:
+    def store(self, pointer: str, stride: int, count: int | str) -> None:
         function = self.function
-        if stride == 1 and count == self.lanes:
+        if self.kind == "i1":
+            self.cast("zext", "i8").store(pointer, stride, count)
+        elif stride == 1 and count == self.lanes:
             function.do(f"store {self}, ptr {pointer}, align 1")
-        elif stride == 1 and count > 1:
+        elif isinstance(count, str) or (stride == 1 and count > 1):
             mask = self.lanes_from(count, are=False)
             args = (self.type, self.name), ("ptr", pointer), ("i32", "1"), (mask.type, mask.name)
             function.intrinsic("void", f"masked.store.{self.suffix}.p0", *args)

@@ -1,4 +1,4 @@
-"""The threads that help with large kernels. They sleep unless a step has lately needed them."""
+"""The threads that help with large kernels. They sleep unless they have lately been needed."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Team:
     def __init__(self, helpers: int = 0):
         self.slots = aligned(MOST_CORES * team.SLOT_BYTES)
         self.address = self.slots.ctypes.data
-        self.in_use = threading.RLock()  # by one step at a time
+        self._in_use = threading.Lock()
         self._alarms = [threading.Event() for _ in range(helpers)]
         if helpers:
             help = function_of(team.HELPER, "help", host(), None, ctypes.c_void_p)
@@ -41,10 +41,16 @@ class Team:
             help(self.address + number * team.SLOT_BYTES)
             alarm.clear()
 
-    def wake(self) -> None:
-        for alarm in self._alarms:
-            if not alarm.is_set():
-                alarm.set()
+    def run(self, code: Any, *arguments: Any, parts: int = MOST_CORES) -> Any:
+        """``code(*arguments, slots)``. If another thread has the helpers, it gets slots that nobody serves."""
+        if self._in_use.locked():
+            alone = Team()
+            return code(*arguments, alone.address)
+        with self._in_use:
+            for alarm in self._alarms[: parts - 1]:
+                if not alarm.is_set():
+                    alarm.set()
+            return code(*arguments, self.address)
 
 
 @functools.cache

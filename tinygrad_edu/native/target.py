@@ -1,10 +1,14 @@
-"""The processor that a step is planned and compiled for."""
+"""The processor that code is compiled for."""
 
 from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 MOST_CORES = 8
 
@@ -20,6 +24,10 @@ class Target:
     def vector_bytes(self) -> int:
         have = self.features.split(",")
         return 64 if "+avx512f" in have else 32 if "+avx" in have else 16
+
+    def lanes(self, dtypes: Iterable[np.dtype[Any]]) -> int:
+        """How many entries a vector holds, in code that works on these types."""
+        return self.vector_bytes // min((dtype.itemsize for dtype in dtypes if dtype.kind == "f"), default=4)
 
     @property
     def registers(self) -> int:

@@ -69,7 +69,8 @@ _ONE = np.ones((), np.float32)  # NumPy adds this twice as fast as Python's 1 to
 
 
 def _positive_part(z: Any) -> Any:
-    z = as_is(z)
+    if type(z := as_is(z)) is not np.ndarray:
+        return np.maximum(z, 0)
     zeros = np.zeros(z.shape, z.dtype) if z.ndim < 3 else np.zeros_like(z)  # images keep their order in memory
     return np.maximum(z, zeros)  # NumPy vectorises this, but not maximum(z, 0)
 

@@ -41,7 +41,9 @@ def may_repeat(index: Index) -> bool:
 def _scatter(*pieces: Array, indices: tuple[Index, ...], shape: tuple[int, ...]) -> Array:
     total = np.zeros(shape, np.result_type(pieces[0]))
     for piece, index in zip(pieces, indices):
-        if not may_repeat(index):
+        if len(pieces) == 1 and not may_repeat(index):
+            total[index] = piece
+        elif not may_repeat(index):
             total[index] += piece
         elif len(index) == 1 and piece.size > 500:  # whole rows: add.at is far faster on a flat array
             width = total[0].size

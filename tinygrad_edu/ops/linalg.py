@@ -11,18 +11,18 @@ import numpy as np
 from ..arrays import Array
 from ..op import Op, operand
 
-LARGE = 1_000_000  # entries in a matrix, past which the time of a product is the time to read it
+HUGE = 1_000_000  # entries in a matrix, past which the time of a product is the time to read it
 
 
 def _product(a: Array, b: Array) -> Array:
     """``a @ b``, steered round two cases in which OpenBLAS is slow on a large matrix times a thin one."""
     if a.ndim == b.ndim == 2:
-        if a.size >= LARGE and len(a) >= 128 and b.shape[1] < 32 and b.shape[1] % 4 == 3:
+        if a.size >= HUGE and len(a) >= 128 and b.shape[1] < 32 and b.shape[1] % 4 == 3:
             # It sweeps a once each for 4, 2 and 1 leftover columns, so a spare column of zeros saves sweeps.
             return (a @ np.concatenate([b.T, np.zeros((1, len(b)), b.dtype)]).T)[:, :-1].copy()
-        if b.size >= LARGE and 1 < len(a) <= 8 and a.size <= 4096:
+        if b.size >= HUGE and 1 < len(a) <= 8 and a.size <= 4096:
             # It would first copy all of b. For a product of under a million multiplications, it does not.
-            width = LARGE // a.size // 64 * 64
+            width = HUGE // a.size // 64 * 64
             return np.concatenate([a @ b[:, at : at + width] for at in range(0, b.shape[1], width)], 1)
     return a @ b
 
@@ -80,7 +80,7 @@ def dot(a: Any, b: Any) -> Any:
 
 
 def _linear_forward(x: Array, w: Array, b: Array) -> Array:
-    out = x.dot(w.T) if x.size < LARGE else _product(x, w.T)
+    out = x.dot(w.T) if x.size < HUGE else _product(x, w.T)
     out += b
     return out
 
@@ -90,8 +90,8 @@ linear = Op(
     "linear",
     forward=_linear_forward,
     vjps=[
-        lambda g, out, x, w, b: g.dot(w) if x.size < LARGE else g @ w,  # dot starts sooner, and @ runs faster
-        lambda g, out, x, w, b: g.T.dot(x) if x.size < LARGE else matmul(g.T, x),
+        lambda g, out, x, w, b: g.dot(w) if x.size < HUGE else g @ w,  # dot starts sooner, and @ runs faster
+        lambda g, out, x, w, b: g.T.dot(x) if x.size < HUGE else matmul(g.T, x),
         lambda g, out, x, w, b: g,
     ],
     multilinear=True,

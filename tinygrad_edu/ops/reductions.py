@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import Array
+from .. import arrays
+from ..arrays import Array, as_is
 from ..op import Op, operand
 from . import elementwise
 from .shapes import Axes, broadcast_to
@@ -33,7 +34,8 @@ def _aligned(result: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
 
 
 def _sum_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
-    return broadcast_to(_aligned(g, x, axis, keepdims), x.shape)
+    spread: Any = np.broadcast_to if x.size >= arrays.LARGE else broadcast_to  # NumPy's gives a view, but starts slowly
+    return spread(_aligned(g, x, axis, keepdims), x.shape)
 
 
 def _extreme_rule(g: Any, out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
@@ -91,7 +93,7 @@ def _log_softmax_forward(z: Array, axis: Any) -> Array:
 _sum = Op("sum", forward=np.add.reduce, vjps=[_sum_rule], code="np.sum({0}, axis={axis}, keepdims={keepdims})")
 _mean = Op(
     "mean",
-    forward=lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims) / _count(np.asarray(x), axis),
+    forward=lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims) / _count(as_is(x), axis),
     vjps=[lambda g, out, x, axis, keepdims: _sum_rule(g / _count(x, axis), out, x, axis, keepdims)],
     code="np.mean({0}, axis={axis}, keepdims={keepdims})",
 )

@@ -35,7 +35,7 @@ def _ones(n: int, dtype: np.dtype[Any]) -> Array:
 
 
 def _summed_to(x: Array, shape: tuple[int, ...]) -> Array:
-    if x.ndim == 2 and shape == x.shape[1:] and len(x) < 100_000:
+    if x.ndim == 2 and shape == x.shape[1:] and len(x) < 100_000 and type(x) is np.ndarray:
         return _ones(len(x), x.dtype).dot(x)  # a bias: BLAS adds rows far faster than sum does
     padded = (1,) * (x.ndim - len(shape)) + shape
     if len(padded) != x.ndim or any(n not in (1, full) for n, full in zip(padded, x.shape)):

@@ -7,6 +7,8 @@ all. The count says which half is current, so a step that fails has changed noth
 
 from __future__ import annotations
 
+import functools
+
 from ...native import team
 from ...native.builder import Function
 from ..plan import plan as header
@@ -43,10 +45,10 @@ class _Module:
         self.names: dict[Nest, str] = {}
         self.shares = False
 
-    def stages(self, function: Function, stages: list[Stage], turn: str) -> list[object]:
+    def stages(self, function: Function, stages: list[Stage], turn: str) -> None:
         for stage in stages:
             if isinstance(stage, Repeat):
-                function.loop(stage.turns, lambda t, _, body=stage.stages: self.stages(function, body, t))  # type: ignore
+                function.each(stage.turns, functools.partial(self.stages, function, stage.stages))
             elif isinstance(stage, list):
                 slots = [function.moved("%team", i * team.SLOT_BYTES) for i in range(len(stage) - 1)]
                 for slot, kernel in zip(slots, stage[1:]):
@@ -54,7 +56,6 @@ class _Module:
                 self.kernel(function, stage[0], turn)
                 for slot in slots:
                     function.do(f"call void @collect(ptr {slot})")
-        return []
 
     def job(self, kernel: Kernel) -> str:
         self.shares, name = True, f"job{len(self.functions)}"
@@ -76,7 +77,7 @@ class _Module:
             return run(pointers)
         rows = _address(function, lookup.rows, turn)
 
-        def row(i: str, _: object) -> list[object]:
+        def row(i: str) -> None:
             """Negative positions count from the end. One that is still outside the table fails the step."""
             given = function.let(f"load i64, ptr {function.advanced(rows, i, 8 * lookup.rows.strides[0])}")
             wrap = function.let(f"select i1 {function.let(f'icmp slt i64 {given}, 0')}, i64 {lookup.limit}, i64 0")
@@ -89,10 +90,8 @@ class _Module:
             function.when(is_inside, lambda: run(moved))
             is_outside = function.let(f"xor i1 {is_inside}, 1")
             function.when(is_outside, lambda: function.do(f"store i8 1, ptr {_word(function, header.FAILED)}"))
-            return []
 
-        function.loop(lookup.rows.shape[0], row)  # type: ignore[arg-type]
-        return None
+        return function.each(lookup.rows.shape[0], row)
 
 
 def _address(function: Function, view: View, turn: str) -> str:

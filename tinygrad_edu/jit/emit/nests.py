@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -71,20 +70,18 @@ class _Writer:
             yield Point(offsets, min([self.nest.lanes, *(n - at for axis, n, at in placed if axis.vector)]))
 
     def blank(self, line: Line) -> Vector:
-        return Vector(self.function, "i1" if line.dtype.kind == "b" else element(line.dtype), self.nest.lanes)
+        return Vector(self.function, element(line.dtype), self.nest.lanes)
 
     def address(self, pointers: Pointers, view: int, offset: int) -> str:
         return self.function.moved(pointers[view], offset * self.nest.dtypes[view].itemsize)
 
     def load(self, pointers: Pointers, line: Line, point: Point) -> Vector:
-        view, blank = line.option, Vector(self.function, element(line.dtype), self.nest.lanes)
-        found = blank.load(self.address(pointers, view, point.offsets[view]), self.vector.strides[view], point.used)
-        return found.test("ne", 0) if line.dtype.kind == "b" else found
+        pointer = self.address(pointers, line.option, point.offsets[line.option])
+        return self.blank(line).load(pointer, self.vector.strides[line.option], point.used)
 
     def store(self, pointers: Pointers, line: Line, point: Point, x: Vector) -> None:
         view = line.option
         x = self.load(pointers, line, point) + x if line.op.startswith("add_") else x
-        x = x.cast("zext", "i8") if x.kind == "i1" else x
         x.store(self.address(pointers, view, point.offsets[view]), self.vector.strides[view], point.used)
 
     def compute(self, pointers: Pointers, point: Point, loaded: dict[object, Vector]) -> list[Vector]:
@@ -97,12 +94,10 @@ class _Writer:
                 result = loaded[key] = loaded.get(key) or self.load(pointers, line, point)
             elif line.op == "number":
                 result = self.blank(line).of(line.option)
-            elif line.op == "convert":
-                result = arithmetic.convert(args[0], self.nest.body[line.args[0]].dtype, line.dtype)
             elif line.op in ("store", "add_to"):
                 self.store(pointers, line, point, result := args[0])
             elif line.op not in _COMBINE:
-                result = arithmetic.ENTRYWISE[line.op](*args)
+                result = arithmetic.entrywise(line.op, args, self.nest.body[line.args[0]].dtype, line.dtype)
             results.append(result)
         return results
 
@@ -113,7 +108,8 @@ class _Writer:
                 self.compute(pointers, point, {})
             return []
 
-        combine, neutral = arithmetic.ENTRYWISE[_COMBINE[last.op]], self.blank(last).of(_neutral(last))
+        how = _COMBINE[last.op]
+        combine, neutral = arithmetic.ENTRYWISE[how], self.blank(last).of(arithmetic.neutral(how, last.dtype))
 
         def accumulate(pointers: Pointers, inner: Tile, totals: list[Vector]) -> list[Vector]:
             (count,) = [n for axis, n in inner if axis.vector] or [self.nest.lanes]
@@ -130,7 +126,7 @@ class _Writer:
         reduced = [axis for axis in self.nest.axes if axis.reduced]
         for point, total in zip(points, self.loops(reduced, pointers, [], [neutral] * len(points), accumulate)):
             if self.vector.reduced or last.op == "guard":
-                total, point = _across_lanes(total, combine), point._replace(used=1)
+                total, point = arithmetic.across_lanes(total, how), point._replace(used=1)
             if last.op == "guard":
                 self.function.when((total ^ 1).lane(0), lambda: self.function.do(f"store i8 1, ptr {pointers[-1]}"))
             elif last.op == "add_dot" and self.vector.reduced:
@@ -153,16 +149,3 @@ class _Writer:
         for i in range(width):
             rows[i].store(self.address(pointers, 1, i * across.strides[1]), 1, height)
         return []
-
-
-def _neutral(line: Line) -> float:
-    if _COMBINE[line.op] == "add":
-        return 0
-    least, most = {"f": (-math.inf, math.inf), "b": (0, 1)}.get(line.dtype.kind, (-(2**63), 2**63 - 1))
-    return least if line.op == "max" else most
-
-
-def _across_lanes(x: Vector, combine: Callable[..., Vector]) -> Vector:
-    while half := x.lanes // 2:
-        x = combine(x.shuffled(x, range(half)), x.shuffled(x, range(half, 2 * half)))
-    return x

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ..program import ENTRYWISE, REDUCTIONS, Program, Value
+from ...native.primitives import ENTRYWISE
+from ..program import REDUCTIONS, Program, Value
 
 FUSIBLE = {*ENTRYWISE, *REDUCTIONS, "guard"}
 

@@ -77,10 +77,6 @@ class Kernel:
         return f"{f'{self.lookup.rows.shape[0]} rows of ' if self.lookup else ''}[{loops}] {work}"
 
 
-def lanes_for(dtypes: Collection[np.dtype[Any]], target: Target) -> int:
-    return target.vector_bytes // min((dtype.itemsize for dtype in dtypes if dtype.kind == "f"), default=4)
-
-
 def loops(
     views: Sequence[View], vector: int | None, reduced: Collection[int] = (), serial: Collection[int] = ()
 ) -> list[Axis]:
@@ -106,7 +102,7 @@ def loops(
 
 def kernels(axes: list[Axis], body: Sequence[Line], views: Sequence[View], target: Target, share: bool) -> list[Kernel]:
     """One kernel or, where the work repays it, one for each core."""
-    lanes = lanes_for([line.dtype for line in body], target)
+    lanes = target.lanes([line.dtype for line in body])
     length = next(axis.size for axis in axes if axis.vector)
     lanes = min(lanes, 1 << (length - 1).bit_length()) if body[0].op != "transpose" else lanes
     cost = 0.7 if body[-1].op.endswith("dot") else 3 + sum(SLOW_OPS.get(line.op, 0.5) for line in body)

@@ -11,7 +11,7 @@ import numpy as np
 from ...native.target import Target
 from ..program import REDUCTIONS, VIEWS, Loop, Program, Value
 from . import fuse, memory
-from .kernels import Kernel, Line, Lookup, kernels, lanes_for, loops
+from .kernels import Kernel, Line, Lookup, kernels, loops
 from .plan import FAILED, Call, Plan, Repeat, Stage, flag
 from .views import View, allocate, through
 
@@ -173,7 +173,7 @@ class _Planner:
         operands = list(dict.fromkeys(x for value in group for x in value.inputs if x not in group))
         loaded = [x for x in operands if _literal(x) is None]
         written = [value for value in group if value in self.stored and value.op not in REDUCTIONS]
-        lanes = lanes_for([value.dtype for value in (*group, *operands)], self.target)
+        lanes = self.target.lanes([value.dtype for value in (*group, *operands)])
 
         def cost(axis: int) -> float:
             suited = [self.views[x] for x in loaded if self.views[x].suits(axis)]
@@ -217,7 +217,7 @@ class _Planner:
         *terms, result = subscripts.replace("->", ",").split(",")
         factors = list(zip(value.inputs, terms))
         sizes = {c: n for x, term in factors for c, n in zip(term, x.shape)}
-        letters, lanes = list(sizes), lanes_for([value.dtype], self.target)
+        letters, lanes = list(sizes), self.target.lanes([value.dtype])
         spatial = {term[a] for x, term in factors if x.op == "windows" for a in WINDOW_AXES}
         spatial |= {result[a] for a in WINDOW_AXES if window}
         results = math.prod(sizes[c] for c in result)

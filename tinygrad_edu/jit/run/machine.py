@@ -9,7 +9,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...native import target
-from ...native.helpers import Team, aligned, shared_team
+from ...native.helpers import aligned, shared_team
 from ...random import generator
 from ..emit.module import DONE, FIRST_CALL, PREPARE, START
 from ..plan.plan import FEED, HEADER_BYTES, LOG, STATE, Call, Plan
@@ -53,7 +53,6 @@ class Machine:
         self._inputs = {name: _array(self.memory, v) for name, v in plan.inputs.items() if v.buffer.region == "own"}
         self.results = {name: _array(self.memory, v) for name, v in plan.outputs.items() if v.buffer.region == "own"}
         self._calls = [stage for stage in plan.step if isinstance(stage, Call)]
-        self._alone = Team() if self.code.needs_team else None
         self._held: dict[Hashable, Any] = {}  # what each input was loaded from
         self._entry = PREPARE
         self.stretch = 1  # how many steps to take in one call, as far as their speed is known
@@ -74,23 +73,13 @@ class Machine:
 
     def run(self, steps: int = 1) -> bool:
         """Whether all the steps were taken. If not, a guard failed, and that step changed nothing."""
-        if self._alone is None:
-            return self._run(steps, None)
-        team = shared_team()
-        if not team.in_use.acquire(blocking=False):
-            return self._run(steps, self._alone)
-        try:
-            return self._run(steps, team)
-        finally:
-            team.in_use.release()
-
-    def _run(self, steps: int, team: Team | None) -> bool:
         entry, rewind = self._entry, None
         try:
             while True:
-                if team:
-                    team.wake()
-                entry = self.code.run(self._address, entry, steps, team and team.address)
+                if self.code.needs_team:
+                    entry = shared_team().run(self.code.run, self._address, entry, steps)
+                else:
+                    entry = self.code.run(self._address, entry, steps, None)
                 if entry < FIRST_CALL:
                     break
                 call = self._calls[entry - FIRST_CALL]

@@ -13,35 +13,22 @@ import numpy as np
 from ... import numpy_api
 from ...arrays import FLOATS, QUIET, as_array
 from ...graph import as_floats
+from ...native.primitives import ENTRYWISE, ON_MASKS, ONE_BY_ONE, POWERS, SPELLED_OUT
 from ...op import Op
 from ...ops import elementwise, indexing, linalg, losses, recurrent, reductions, shapes, windows
-from ..program import ENTRYWISE, Loop, run_loop
+from ..program import Loop, run_loop
 from .calls import call
 from .recorder import current, refusal
 from .traced import Traced, primitive, traced
 
 BOOL, INT = np.dtype(bool), np.dtype(np.int64)
 BLAS_SIDE, BLAS_WORK = 256, 2**28  # a product with no shorter side and no fewer multiplications goes to BLAS
-MOST_ONE_BY_ONE = 4000  # our sin, cos and power take one entry at a time, so past this NumPy's are faster
+MOST_ONE_BY_ONE = 4000  # entries, past which sin, cos and power are left to NumPy
 
 # Entrywise
 
 _FOR_INTEGERS = {"add", "subtract", "multiply", "negative", "maximum", "minimum"}
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
-_ON_MASKS = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "logical_xor",
-             "invert": "logical_not", "multiply": "logical_and", "add": "logical_or"}  # fmt: skip
-_SPELLED_OUT: dict[str, Callable[..., Any]] = {
-    "square": lambda x: x * x,
-    "reciprocal": lambda x: 1 / x,
-    "positive": lambda x: x,
-    "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == np.inf,
-    "heaviside": lambda x, at_zero: where(x == 0, at_zero, np.maximum(np.sign(x), 0)),
-}
-_POWERS: dict[float, Callable[[Any], Any]] = {
-    1: lambda x: x, 2: lambda x: x * x, 3: lambda x: x * x * x, 4: lambda x: (x * x) * (x * x), 0.5: np.sqrt,
-    -1: lambda x: 1 / x,
-}  # fmt: skip
 
 
 def convert(x: Traced, dtype: np.dtype[Any]) -> Traced:
@@ -94,19 +81,19 @@ def _known_ufunc(ufunc: np.ufunc, xs: list[Traced]) -> Any:
     given = [type(x.array.item()) if x.kind == "number" and x.dtype != BOOL else x.dtype for x in xs]
     dtypes = ufunc.resolve_dtypes((*given, None))[:-1]
     kinds = set(dtypes)
-    if name.startswith("logical") or (kinds == {BOOL} and name in _ON_MASKS):
-        return _entrywise(_ON_MASKS.get(name, name), [x.astype(bool) for x in xs])
+    if name.startswith("logical") or (kinds == {BOOL} and name in ON_MASKS):
+        return _entrywise(ON_MASKS.get(name, name), [x.astype(bool) for x in xs])
     if name in _COMPARISONS and all(d.kind == "b" or d == INT or (d.kind in "iu" and d.itemsize < 8) for d in kinds):
         return _entrywise(name, [x.astype(INT) for x in xs])
     if len(kinds) > 1 or not (dtypes[0] in FLOATS or (dtypes[0] == INT and name in _FOR_INTEGERS)):
         return None
     xs = [x.astype(dtypes[0]) for x in xs]
-    if name == "power" and xs[1].value is None and not xs[1].ndim and xs[1].item() in _POWERS:
-        return _POWERS[xs[1].item()](xs[0])
-    if name in ("sin", "cos", "power") and max(x.size for x in xs) > MOST_ONE_BY_ONE:
+    if name == "power" and xs[1].value is None and not xs[1].ndim and xs[1].item() in POWERS:
+        return POWERS[xs[1].item()](xs[0])
+    if name in ONE_BY_ONE and max(x.size for x in xs) > MOST_ONE_BY_ONE:
         return None
-    if name in _SPELLED_OUT:
-        return _SPELLED_OUT[name](*xs)
+    if name in SPELLED_OUT:
+        return SPELLED_OUT[name](*xs)
     return _entrywise(name, xs) if name in ENTRYWISE else None
 
 
@@ -274,7 +261,6 @@ def _cross_entropy(z: Traced, labels: Traced, over: int | None) -> Any:
 # The ops whose forward function cannot be traced as it is written. NotImplemented leaves a case to NumPy.
 OPS: dict[Op, Callable[..., Any]] = {
     elementwise.where: where,
-    reductions._mean: lambda x, axis, keepdims: reduce("sum", x, axis, keepdims) / reductions._count(x, axis),
     shapes._reshape: lambda x, shape: x.reshape(shape),
     shapes._transpose: lambda x, axes: x.transpose(axes),
     shapes._broadcast_to: broadcast,

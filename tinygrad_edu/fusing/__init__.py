@@ -1,0 +1,42 @@
+"""Large arrays. NumPy takes a pass over memory for each of ``g * out * (1 - out)``'s three operations, on one core.
+
+Here the same Python code runs on a stand-in that collects the expression (``lazy``), which then runs as one loop of
+machine code (``kernel``) on all cores (``launch``). Whether that happens depends on the arrays' sizes alone, and
+never on timing or on earlier calls, so a seeded run repeats to the last bit.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..op import Op
+from ..ops import elementwise, losses, reductions, shapes, windows
+
+# A user's own op is not among them: its code may need real arrays.
+OPS = {op for family in (elementwise, reductions, losses) for op in vars(family).values() if isinstance(op, Op)}
+OPS |= {shapes.unbroadcast, windows.max_pool, windows.avg_pool}
+
+
+def run(op: Op, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Call an op's forward function or one of its rules, where some array is large."""
+    if op in OPS:
+        return fused(function, *args, **options)
+    if op.multilinear:  # a large sum's gradient is a broadcast view, on which some NumPy versions do without BLAS
+        args = tuple(x.copy() if type(x) is np.ndarray and 0 in x.strides else x for x in args)
+    return function(*args, **options)
+
+
+def fused(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """``function(*args, **options)``, to rounding. It must not write into an array."""
+    lazy = _lazy()
+    return lazy.computed(function(*lazy.deferred(args), **options))
+
+
+@functools.cache
+def _lazy() -> Any:
+    return importlib.import_module(".lazy", __name__)  # LLVM loads on first use
