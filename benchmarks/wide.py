@@ -79,7 +79,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "stack": lambda L, x, y: L.stack([x, y]), "x[::2]": lambda L, x, y: x[::2],
     "pad": lambda L, x, y: tg.pad(x, 1) if L is tg else functional(L).pad(x, (1,) * 4),
     "x[rows]": lambda L, x, y: x[np.arange(len(x)) // 2], "x[mask]": lambda L, x, y: x[y > 0.5],
-    "x[::2] = y": lambda L, x, y: assign(x, y), "a loop of x[i]": lambda L, x, y: L.stack([row for row in x]),  # noqa: C416
+    "x[::2] = y": lambda L, x, y: assign(x, y), "for row in x": lambda L, x, y: L.stack(list(x)),
+    "a loop of x[i]": lambda L, x, y: L.stack([x[i] for i in range(len(x))]),
     **{name: lambda L, x, y, name=name: getattr(functional(L), name)(x, y.detach()) for name in
        ("mse_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits")},
     "cross_entropy": lambda L, x, y: functional(L).cross_entropy(x, (np if L is tg else L).arange(len(x)) % 8),

@@ -69,6 +69,10 @@ def frozen(value: Any) -> Array:
     return array
 
 
+def is_large(shape: tuple[int, ...]) -> bool:
+    return math.prod(shape) >= LARGE
+
+
 def same_but_for_unit_axes(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     return [n for n in a if n != 1] == [n for n in b if n != 1]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Container, Sequence
 from typing import Any
@@ -44,7 +45,8 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
     for node in reversed(walk(root)):  # youngest first, so a gradient is complete before it is passed on
         if reads and node in reads:  # scattered together, so that n reads of x[i] cost n and not n²
             pieces, indices = zip(*reads.pop(node))
-            share = scatter(*pieces, indices=indices, shape=node.value.shape)
+            add_up = functools.partial(fusing.fused, scatter) if pieces[0].size >= large else scatter
+            share = add_up(*pieces, indices=indices, shape=node.value.shape)
             grads[node] = grads[node] + share if node in grads else share
         if node.op is None or node not in grads:
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -93,6 +94,8 @@ UFUNCS: dict[str, Function] = {
 }
 
 FUNCTIONS: dict[Function, Function] = {
+    np.shape: operator.attrgetter("shape"),
+    np.ndim: operator.attrgetter("ndim"),
     np.dot: linalg.dot,
     np.einsum: linalg.einsum,
     np.outer: lambda a, b: shapes.reshape(a, (-1, 1)) * shapes.reshape(b, (1, -1)),
@@ -135,7 +138,7 @@ FUNCTIONS: dict[Function, Function] = {
 
 # Their results are shapes, positions, truth values or steps: there is no gradient to lose.
 ON_VALUES = frozenset(
-    """shape ndim size result_type zeros_like ones_like empty_like argmax argmin argsort argwhere nonzero
+    """size result_type zeros_like ones_like empty_like argmax argmin argsort argwhere nonzero
     flatnonzero count_nonzero searchsorted all any allclose isclose array_equal array_equiv isnan isinf isfinite
     isposinf isneginf signbit isin round around rint floor ceil trunc array2string array_str array_repr
     shares_memory may_share_memory""".split()  # noqa: SIM905

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from ..op import Op
-from ..ops import elementwise, losses, reductions, shapes, windows
+from ..ops import elementwise, indexing, losses, reductions, shapes, windows
 
 # A user's own op is not among them: its code may need real arrays.
 OPS = {op for family in (elementwise, reductions, losses) for op in vars(family).values() if isinstance(op, Op)}
-OPS |= {shapes.unbroadcast, windows.max_pool, windows.avg_pool}
+OPS |= {indexing.scatter, shapes.unbroadcast, windows.max_pool, windows.avg_pool}
 
 
 def run(op: Op, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:

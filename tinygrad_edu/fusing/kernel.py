@@ -24,9 +24,14 @@ ROWS, COLUMNS, ENTRIES, PARTS, FIRST_STRIDE = range(5)
 # An op, its dtype and its inputs: an entrywise primitive on earlier lines, or the table's next "array" or "number".
 Line = tuple[str, np.dtype[Any], tuple[int, ...]]
 
-# What is stored of the last line: each entry; one total for each row; the total so far at each entry; or, for each
-# core's part of the rows, one total for each column.
-Stores = Literal["entries", "rows", "running", "columns"]
+Stores = Literal[
+    "entries",  # those of the last line
+    "rows",  # a total for each row
+    "running",  # at each entry, its row's total so far
+    "columns",  # a total for each column, of each core's part of the rows
+    "chosen rows",  # each row is added to the one that the first line numbers
+]
+_ADDED_TO = ("columns", "chosen rows")
 
 
 class Kernel(NamedTuple):
@@ -104,11 +109,12 @@ class _Writer:
         function, kernel, let = self.function, self.kernel, self.function.let
         whole = let(f"udiv i64 {let(f'sub i64 {length}, 1')}, {self.lanes}")
         rest = let(f"sub i64 {length}, {let(f'mul i64 {whole}, {self.lanes}')}") if self.lanes > 1 else 1
-        places = [row] * len(self.arrays) + ["%part" if kernel.stores == "columns" else row]
-        pointers = [*map(function.advanced, self.starts, places, self.row_strides)]
-
+        pointers = [function.advanced(start, row, stride) for start, stride in zip(self.starts, self.row_strides)]
         fixed = [(i, pointer) for i, pointer, varies in zip(self.arrays, pointers, kernel.varies) if not varies]
         self.steady = self.known(self.steady | {i: self.blank(i).load(pointer, 0, 1) for i, pointer in fixed})
+        if kernel.stores in _ADDED_TO:
+            place = "%part" if kernel.stores == "columns" else self.steady[0].lane(0)
+            pointers[-1] = function.advanced(self.starts[-1], place, self.row_strides[-1])
 
         is_totalled = kernel.stores in ("rows", "running")
         carried = [self.blank(-1).of(arithmetic.neutral(kernel.combine, self.dtypes[-1]))] if is_totalled else marks
@@ -132,7 +138,7 @@ class _Writer:
         if count != self.lanes:  # unused lanes have no say
             totals = [new.unless(new.lanes_from(count), old) for new, old in zip(totals, carried)]
 
-        if kernel.stores == "columns":
+        if kernel.stores in _ADDED_TO:
             result = combine(result.load(address(-1, -1), 1, count), result)
         if kernel.stores != "rows":
             (totals[0] if kernel.stores == "running" else result).store(address(-1, -1), 1, count)

@@ -12,8 +12,8 @@ import numpy as np
 
 from ..arrays import Array, known_finite
 from ..native import arithmetic, target
-from ..native.helpers import shared_team
-from .kernel import Kernel, Line, Stores, code_for
+from ..native.helpers import aligned, shared_team
+from .kernel import PARTS, Kernel, Line, Stores, code_for
 
 ROW = 4096  # one long run is cut into rows of this length, so that the cores can share it and its sum stays accurate
 LONGEST_SUM = 100_000  # a longer row is left to NumPy, whose pairwise sum rounds less
@@ -71,27 +71,46 @@ def _prepared(job: Job, forms: tuple[Form, ...], host: target.Target) -> Callabl
     code = code_for(Kernel(job.lines, stores, job.combine, is_serial, tuple(map(bool, inner.strides))), host)
 
     dtype, parts = job.lines[-1][1], max(1, min(host.cores, across.length, entries // WORTH_SHARING))
-    known = [across.length, columns, entries, parts, *(s for pair in zip(across.strides, inner.strides) for s in pair)]
-    known += [dtype.itemsize * (1 if stores == "rows" else columns), dtype.itemsize]
-    table = struct.Struct(f"{len(known) + len(forms) + 1}q{sum(line[0] == 'number' for line in job.lines)}d")
     shape = [1 if a in job.axes and not job.is_running else n for a, n in enumerate(job.shape)]
     steps = [dtype.itemsize * math.prod(shape[b] for b in order[order.index(a) + 1 :]) for a in range(len(shape))]
-    # Where the rows are totalled too, the kernel gives subtotals, and NumPy finishes.
-    subtotals = (
-        across.is_totalled and not job.is_running and ((parts, columns) if stores == "columns" else (across.length, 1))
-    )
+    # The cores' rows of subtotals lie whole cache lines apart.
+    width = {"rows": 1, "columns": -(-columns // 32) * 32}.get(stores, columns)
+    known = [across.length, columns, entries, parts, *(s for pair in zip(across.strides, inner.strides) for s in pair)]
+    known += [dtype.itemsize * width, dtype.itemsize]
 
     def call(arrays: list[Array], numbers: list[float]) -> Array:
         out: Any = np.ndarray(shape, dtype, None, 0, steps)
-        written = np.full(subtotals, arithmetic.neutral(job.combine, dtype), dtype) if subtotals else out
-        given = table.pack(*known, *[x.ctypes.data for x in arrays], written.ctypes.data, *numbers)
-        if shared_team().run(code, given, parts=parts) and stores == "entries":
-            known_finite[id(out)] = out
-        if subtotals:
-            getattr(np, job.combine).reduce(written, out=out.ravel("K"))
+        if stores == "columns":
+            subtotals = aligned(parts * width * dtype.itemsize).view(dtype).reshape(parts, width)[:, :columns]
+            subtotals.fill(arithmetic.neutral(job.combine, dtype))
+        elif stores == "rows" and across.is_totalled:
+            subtotals = np.empty((across.length, 1), dtype)
+        else:
+            if _call(code, known, [*arrays, out], numbers) and stores == "entries":
+                known_finite[id(out)] = out
+            return out
+        _call(code, known, [*arrays, subtotals], numbers)
+        getattr(np, job.combine).reduce(subtotals, out=out.transpose(order).reshape(-1))
         return out
 
     return call
+
+
+def add_rows(total: Array, places: Array, rows: Array) -> None:
+    """``np.add.at(total, places, rows)``, for matrices of one dtype and a ``total`` whose rows are packed."""
+    places = np.arange(len(total))[places]  # NumPy checks them, and counts negative ones from the end
+    rows = rows if rows.strides[1] in (0, rows.itemsize) else rows.copy()
+    lines = ("array", places.dtype, ()), ("array", rows.dtype, ())
+    code = code_for(Kernel(lines, "chosen rows", "add", False, (False, bool(rows.strides[1]))), target.host())
+    _call(
+        code, [*rows.shape, rows.size, 1, *places.strides, 0, *rows.strides, *total.strides], [places, rows, total], []
+    )
+
+
+def _call(code: Any, known: list[int], arrays: list[Array], numbers: list[float]) -> bool:
+    addresses = [x.ctypes.data for x in arrays]
+    table = struct.pack(f"{len(known) + len(arrays)}q{len(numbers)}d", *known, *addresses, *numbers)
+    return bool(shared_team().run(code, table, parts=known[PARTS]))
 
 
 def _broadcast(own: Shape, strides: Shape, shape: Shape) -> Shape:

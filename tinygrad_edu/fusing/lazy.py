@@ -79,6 +79,11 @@ class Lazy(StandIn, Operand, NDArrayOperatorsMixin):
         if method == "reduce" and name in _COMBINING and options.keys() <= {"axis", "keepdims", "initial"}:
             found = self.combined(name, options.get("axis", 0), options.get("keepdims", False))
             return ufunc(found, options["initial"]) if "initial" in options else found
+        if method == "at" and name == "add" and _adds_whole_rows(*inputs):
+            total, (places,), _ = inputs
+            return launch.add_rows(
+                total.reshape(len(total), -1), places.ravel(), self.computed().reshape(places.size, -1)
+            )
         return _by_numpy(getattr(ufunc, method), inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
@@ -163,6 +168,11 @@ def _entrywise(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     if name in primitives.ENTRYWISE and name not in primitives.ONE_BY_ONE:
         return _node(name, [_as_operand(x, dtypes[0]) for x in inputs], dtypes[-1])
     return None
+
+
+def _adds_whole_rows(total: Array, index: tuple[Any, ...], rows: Lazy) -> bool:
+    is_fit = len(index) == 1 and index[0].dtype.kind in "iu" and rows.shape == index[0].shape + total.shape[1:]
+    return is_fit and total.flags.c_contiguous and total.dtype == rows.dtype in FLOATS
 
 
 def _where(mask: Any, *pair: Any) -> Any:

@@ -95,7 +95,7 @@ class Term(ArrayMethods):
         return numpy_api.UFUNCS.get(ufunc.__name__, Op(ufunc.__name__, ufunc, None))(*inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if function in numpy_api.FUNCTIONS or function in (np.shape, np.ndim, np.size, np.zeros_like, np.ones_like):
+        if function in numpy_api.FUNCTIONS or function in (np.size, np.zeros_like, np.ones_like):
             return numpy_api.array_function(self, function, types, args, kwargs)
         return Op(function.__name__, function, None)(*args, **kwargs)
 

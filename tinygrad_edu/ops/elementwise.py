@@ -12,12 +12,16 @@ from ..arrays import as_is
 from ..op import Op, Operand, operand
 
 
+def _shape(x: Any) -> tuple[int, ...]:
+    return getattr(x, "shape", ())
+
+
 def _pairwise(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     """``ufunc``, with a warning for the one broadcast that is nearly always a mistake."""
 
     def forward(a: Any, b: Any) -> Any:
         out = ufunc(a, b)
-        if out.ndim == 2 and (m := len(out)) == out.shape[1] > 1 and {np.shape(a), np.shape(b)} == {(m,), (m, 1)}:
+        if out.ndim == 2 and (m := len(out)) == out.shape[1] > 1 and {_shape(a), _shape(b)} == {(m,), (m, 1)}:
             source.warn(
                 f"Shapes {a.shape} and {b.shape} broadcast to {out.shape}: every entry meets every other. "
                 f"To pair them sample by sample, give both one shape with .reshape(-1, 1). "
@@ -151,10 +155,16 @@ minimum = Op(
 )
 
 
+def _is_zero(floor: Any, z: Any) -> bool:
+    if isinstance(floor, (int, float)):
+        return floor == 0
+    return not isinstance(floor, Operand) and np.shape(floor) in ((), np.shape(z)) and not np.any(operand(floor))
+
+
 def maximum(a: Any, b: Any) -> Any:
     """The larger of each pair. Against a constant zero this is ``relu``, whose slope at the tie is 0."""
     for z, floor in ((a, b), (b, a)):
-        if not isinstance(floor, Operand) and np.shape(floor) in ((), np.shape(z)) and not np.any(operand(floor)):
+        if _is_zero(floor, z):
             return relu(z)
     return _maximum(a, b)
 

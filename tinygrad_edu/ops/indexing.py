@@ -15,6 +15,8 @@ Index = tuple[Any, ...]
 
 def as_index(index: Any, shape: tuple[int, ...]) -> Index:
     """A private copy of ``index``, as a tuple, with its lists and Tensors as arrays."""
+    if type(index) in (int, slice):
+        return (index,)
     return tuple([_index_part(part, shape) for part in (index if isinstance(index, tuple) else (index,))])
 
 
@@ -39,13 +41,11 @@ def may_repeat(index: Index) -> bool:
 
 
 def _scatter(*pieces: Array, indices: tuple[Index, ...], shape: tuple[int, ...]) -> Array:
-    total = np.zeros(shape, np.result_type(pieces[0]))
+    total = np.zeros(shape, as_is(pieces[0]).dtype)
     for piece, index in zip(pieces, indices):
-        if len(pieces) == 1 and not may_repeat(index):
-            total[index] = piece
-        elif not may_repeat(index):
-            total[index] += piece
-        elif len(index) == 1 and piece.size > 500:  # whole rows: add.at is far faster on a flat array
+        if not may_repeat(index):
+            total[index] = piece if len(pieces) == 1 else total[index] + piece
+        elif len(index) == 1 and type(piece) is np.ndarray and piece.size > 500:  # add.at is far faster when flat
             width = total[0].size
             places = index[0].astype(np.intp).reshape(-1, 1) * width + np.arange(width)
             np.add.at(total.reshape(-1), places.ravel(), piece.ravel())

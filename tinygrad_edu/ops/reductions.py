@@ -9,68 +9,83 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from .. import arrays
 from ..arrays import Array, as_is
 from ..op import Op, operand
 from . import elementwise
-from .shapes import Axes, broadcast_to
+from .shapes import Axes, along, spread
 
 
-def _axes(x: Any, axis: Axes) -> tuple[int, ...]:
+def axes_of(x: Any, axis: Axes) -> tuple[int, ...]:
+    if isinstance(axis, int):
+        return (normalize_axis_index(axis, x.ndim),)
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
 
 
 def _count(x: Any, axis: Axes) -> int:
     """How many entries of ``x`` go into each entry of the result."""
-    return x.size if axis is None else math.prod(x.shape[a] for a in _axes(x, axis))
+    return x.size if axis is None else math.prod([x.shape[a] for a in axes_of(x, axis)])
 
 
 def _aligned(result: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     """A reduction's result (or its gradient) with the reduced axes back, so that it broadcasts against x."""
     if keepdims or axis is None:
         return result
-    axes = _axes(x, axis)
-    return result.reshape([1 if a in axes else n for a, n in enumerate(x.shape)])
+    shape = list(x.shape)
+    for a in axes_of(x, axis):
+        shape[a] = 1
+    return result.reshape(shape)
+
+
+def _average(x: Any, axis: Axes) -> Any:
+    total = x.sum(axis, keepdims=True)
+    return total / (x.size // total.size if x.size else 0)
 
 
 def _sum_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
-    spread: Any = np.broadcast_to if x.size >= arrays.LARGE else broadcast_to  # NumPy's gives a view, but starts slowly
     return spread(_aligned(g, x, axis, keepdims), x.shape)
 
 
 def _extreme_rule(g: Any, out: Any, x: Any, axis: Any, keepdims: bool) -> Any:
     chosen = x == _aligned(out, x, axis, keepdims)
-    return _aligned(g, x, axis, keepdims) * chosen / chosen.sum(axis, keepdims=True)  # ties share equally
+    ties = chosen.sum(axis, keepdims=True).astype(g.dtype)
+    return _aligned(g, x, axis, keepdims) / ties * chosen  # ties share equally
 
 
-def _product_of_others(rows: Any) -> Any:
-    """For each row, the product of all the other rows. Nothing is divided, so zeros are safe."""
-    n = len(rows)
+def _product_of_others(x: Any) -> Any:
+    """For each entry, the product of the others along the last axis. Nothing is divided, so zeros are safe."""
+    n = x.shape[-1]
     if n <= 1:
-        return np.ones_like(rows)
+        return np.ones_like(x)
+    if n == 2:
+        return x[..., ::-1]
     if n % 2:
-        return _product_of_others(np.concatenate([rows, np.ones_like(rows[:1])]))[:n]
-    first, second = rows[: n // 2], rows[n // 2 :]
+        return _product_of_others(np.concatenate([x, np.ones_like(x[..., :1])], -1))[..., :n]
+    first, second = x[..., : n // 2], x[..., n // 2 :]
     other_pairs = _product_of_others(first * second)
-    return np.concatenate([other_pairs * second, other_pairs * first])
+    return np.concatenate([other_pairs * second, other_pairs * first], -1)
 
 
 def _prod_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
-    axes = _axes(x, axis)
-    order = [*axes, *(a for a in range(x.ndim) if a not in axes)]
+    axes = axes_of(x, axis)
+    order = [*(a for a in range(x.ndim) if a not in axes), *axes]
     moved = x.transpose(order)
-    others = _product_of_others(moved.reshape(_count(x, axis), *moved.shape[len(axes) :]))
-    return _aligned(g, x, axis, keepdims) * others.reshape(moved.shape).transpose(np.argsort(order).tolist())
+    others = _product_of_others(moved.reshape(*moved.shape[: x.ndim - len(axes)], _count(x, axis)))
+    return _aligned(g, x, axis, keepdims) * others.reshape(moved.shape).transpose([*map(order.index, range(x.ndim))])
 
 
 def _norm_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     return _aligned(g / (out + (out == 0)), x, axis, keepdims) * x  # x / ‖x‖, and 0 at the origin
 
 
+def _cumsum_rule(g: Any, out: Any, x: Any, axis: int) -> Any:
+    backwards = along(axis, slice(None, None, -1))
+    return g[backwards].cumsum(axis)[backwards]
+
+
 def _shifted(x: Array, axis: Any) -> tuple[Array, Array]:
     """``x`` less its largest entry, so that exp cannot overflow, and that entry."""
-    top = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
-    top = np.where(np.isfinite(top), top, 0)
+    most = np.finfo(x.dtype).max  # the shift stays finite, since inf - inf would be NaN
+    top = np.minimum(np.maximum.reduce(x, axis, keepdims=True, initial=-most), most)
     return x - top, top
 
 
@@ -106,7 +121,7 @@ _norm = Op(
     vjps=[_norm_rule],
     code="np.sqrt(np.sum({0} ** 2, axis={axis}, keepdims={keepdims}))",
 )
-_cumsum = Op("cumsum", forward=np.cumsum, vjps=[lambda g, out, x, axis: np.flip(np.flip(g, axis).cumsum(axis), axis)])
+_cumsum = Op("cumsum", forward=np.cumsum, vjps=[_cumsum_rule])
 _logsumexp = Op(
     "logsumexp",
     forward=_logsumexp_forward,
@@ -128,8 +143,27 @@ _log_softmax = Op(
 )
 
 
-def _average(x: Any, axis: Axes) -> Any:
-    return x.sum(axis, keepdims=True) / _count(x, axis)
+def _squares(x: Any, axis: Axes, keepdims: bool, over: int) -> Any:
+    return np.add.reduce(np.square(x - _average(x, axis)), axis, keepdims=keepdims) / over
+
+
+def _var_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool, over: int) -> Any:
+    return _aligned(g / (over / 2), x, axis, keepdims) * (x - _average(x, axis))
+
+
+def _std_rule(g: Any, out: Any, x: Any, axis: Axes, **options: Any) -> Any:
+    # Centred twice over. Of equal entries, once would leave the mean's rounding error, and `out` is no larger.
+    return _var_rule(g / (2 * out + (out == 0)), out, x - _average(x, axis), axis, **options)
+
+
+_DEVIATIONS_CODE = "np.sum(({0} - np.mean({0}, {axis}, keepdims=True)) ** 2, {axis}, keepdims={keepdims}) / {over}"
+_var = Op("var", forward=_squares, vjps=[_var_rule], code=_DEVIATIONS_CODE)
+_std = Op(
+    "std",
+    forward=lambda x, **options: np.sqrt(_squares(x, **options)),
+    vjps=[_std_rule],
+    code=f"np.sqrt({_DEVIATIONS_CODE})",
+)
 
 
 def _centred(x: Any, axis: Axes, eps: float) -> tuple[Any, Any]:
@@ -170,27 +204,24 @@ def cumsum(x: Any, axis: int | None = None) -> Any:
     return _cumsum(x.ravel(), axis=0) if axis is None else _cumsum(x, axis=normalize_axis_index(axis, x.ndim))
 
 
-def _deviations(x: Any, axis: Axes, ddof: int) -> tuple[Any, int]:
-    x = operand(x)
-    return x - mean(x, axis, keepdims=True), builtins.max(_count(x, axis) - ddof, 0)
+def _freedom(x: Any, axis: Axes, ddof: int) -> int:
+    return builtins.max(_count(x, axis) - ddof, 0)
 
 
 def var(x: Any, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     """The variance, divided by ``n - ddof`` as in NumPy."""
-    deviations, freedom = _deviations(x, axis, ddof)
-    return sum(deviations**2, axis, keepdims=keepdims) / freedom
+    return _var(x := operand(x), axis=axis, keepdims=keepdims, over=_freedom(x, axis, ddof))
 
 
 def std(x: Any, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     """The standard deviation. Its gradient is 0 where all entries are equal."""
-    deviations, freedom = _deviations(x, axis, ddof)
-    return _norm(deviations, axis=axis, keepdims=keepdims) / math.sqrt(freedom)
+    return _std(x := operand(x), axis=axis, keepdims=keepdims, over=_freedom(x, axis, ddof))
 
 
 def norm(x: Any, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Any:
     """As ``np.linalg.norm``: a vector's p-norm (p ≥ 1), or a matrix's Frobenius norm."""
     x = operand(x)
-    of_vectors = len(_axes(x, axis)) == 1
+    of_vectors = len(axes_of(x, axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
         return _norm(x, axis=axis, keepdims=keepdims)
     if not of_vectors or isinstance(ord, str) or ord < 1:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from ..arrays import Array
+from ..arrays import Array, is_large
 from ..op import Op, operand
 
 Axes = int | Sequence[int] | None
@@ -23,8 +23,7 @@ def outline(shape: Sequence[int]) -> Array:
 
 
 def _filled(x: Any, shape: Sequence[int]) -> Array:
-    # A real array, where np.broadcast_to gives a view that makes later matrix products slow.
-    out = np.empty(shape, np.result_type(x))
+    out = np.empty(shape, x.dtype if isinstance(x, (np.ndarray, np.generic)) else type(x))
     out[...] = x
     return out
 
@@ -63,7 +62,7 @@ _broadcast_to = Op(
 unbroadcast = Op(
     "unbroadcast",
     forward=_summed_to,
-    vjps=[lambda g, out, x, shape: broadcast_to(g, x.shape)],
+    vjps=[lambda g, out, x, shape: spread(g, x.shape)],
     code="summed_to({0}, {shape})",
 )
 _astype = Op(
@@ -109,6 +108,13 @@ def ravel(x: Any) -> Any:
 
 def broadcast_to(x: Any, shape: Sequence[int]) -> Any:
     return _broadcast_to(x, shape=shape)
+
+
+def spread(g: Any, shape: tuple[int, ...]) -> Any:
+    """``broadcast_to`` for rules. NumPy's view saves a pass over a large array, but a small copy is made sooner."""
+    if isinstance(g, (np.ndarray, np.generic)):
+        return np.broadcast_to(g, shape) if is_large(shape) else _filled(g, shape)
+    return broadcast_to(g, shape)
 
 
 def astype(x: Any, dtype: DTypeLike) -> Any:
@@ -167,7 +173,7 @@ def _inside(widths: Sequence[tuple[int, int]], shape: tuple[int, ...]) -> tuple[
 
 
 def _bordered(x: Array, widths: Sequence[tuple[int, int]], fill: Any) -> Array:
-    if np.ndim(fill) or min(map(min, widths), default=-1) < 0:
+    if getattr(fill, "ndim", 0) or min(map(min, widths), default=-1) < 0:
         return np.pad(x, widths, constant_values=fill)
     out = np.full_like(x, fill, shape=[n + sum(sides) for n, sides in zip(x.shape, widths)])  # in x's memory order
     out[_inside(widths, x.shape)] = x
@@ -186,7 +192,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
     """``x`` with a border, as ``np.pad`` makes it in the modes constant, edge, reflect, symmetric and wrap."""
     x = operand(x)
     if mode == "constant":
-        widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+        widths = _filled(np.asarray(pad_width), (x.ndim, 2)).tolist()
         return _pad(x, widths=tuple(map(tuple, widths)), fill=operand(constant_values))
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise ValueError(f"pad has the modes constant, edge, reflect, symmetric and wrap, but got {mode!r}.")

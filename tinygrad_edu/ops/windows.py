@@ -6,50 +6,63 @@ however small the window is.
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ..arrays import Array
 from ..op import Op
-from .shapes import broadcast_to
+from .shapes import spread
 
 Pair = tuple[int, int]
 BAND = 200_000  # entries of the windows that a convolution copies out at a time, so that they stay in cache
 
 
-def view(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
-    """A view whose entry [i, j, n, c, y, x] is entry (i, j) of the window at place (y, x)."""
-    places = [(n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip(x.shape[2:], size, stride, dilation, strict=True)]
+def _planes(x: Array) -> Array:
+    """Images as they lie in memory, with shape (C, H, W, N)."""
+    return np.ascontiguousarray(x.transpose(1, 2, 3, 0))
+
+
+def _images(planes: Array) -> Array:
+    return planes.transpose(3, 0, 1, 2)
+
+
+@functools.lru_cache(maxsize=256)
+def _geometry(shape: tuple[int, ...], itemsize: int, size: Pair, stride: Pair, dilation: Pair) -> tuple[Any, Any]:
+    channels, height, width, samples = shape
+    places = [(n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip((height, width), size, stride, dilation)]
     if min(*size, *stride, *dilation, *places) < 1:
-        raise ValueError(f"A window of size {size} does not fit images of shape {x.shape}.")
-    sample, channel, row, column = x.strides
-    strides = row * dilation[0], column * dilation[1], sample, channel, row * stride[0], column * stride[1]
-    return as_strided(x, (*size, *x.shape[:2], *places), strides)
+        raise ValueError(f"A window of size {size} does not fit images of {height} × {width}.")
+    column, row = samples * itemsize, width * samples * itemsize
+    strides = row * dilation[0], column * dilation[1], row * height, row * stride[0], column * stride[1], itemsize
+    return (*size, channels, *places, samples), strides
 
 
-def _samples_innermost(x: Array) -> Array:
-    return np.ascontiguousarray(x.transpose(1, 2, 3, 0)).transpose(3, 0, 1, 2)
-
-
-def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    return np.zeros((*shape[1:], shape[0]), dtype).transpose(3, 0, 1, 2)
+def _slid_over(planes: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
+    """A view whose entry [i, j, c, y, x, n] is entry (i, j) of the window at place (y, x)."""
+    shape, strides = _geometry(planes.shape, planes.itemsize, size, stride, dilation)
+    return np.ndarray(shape, planes.dtype, planes, 0, strides)
 
 
 def _windows(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
-    seen = view(_samples_innermost(x), size, stride, dilation)
-    return seen.transpose(0, 1, 3, 4, 5, 2).copy().transpose(0, 1, 5, 2, 3, 4)
+    """Entry [i, j, n, c, y, x] is entry (i, j) of the window at place (y, x)."""
+    return _slid_over(_planes(x), size, stride, dilation).transpose(0, 1, 5, 2, 3, 4)
 
 
 def _overlap_add(patches: Array, shape: tuple[int, ...], stride: Pair, dilation: Pair) -> Array:
-    total = _zeros(shape, patches.dtype)
-    seen = view(total, patches.shape[:2], stride, dilation)
-    for i, j in itertools.product(*map(range, patches.shape[:2])):  # one at a time, since the windows overlap
-        seen[i, j] += patches[i, j]
-    return total
+    total, (height, width) = np.zeros((*shape[1:], shape[0]), patches.dtype), patches.shape[:2]
+    seen, patches = _slid_over(total, (height, width), stride, dilation), patches.transpose(0, 1, 3, 4, 5, 2)
+    if stride[0] > dilation[0] * (height - 1) and stride[1] > dilation[1] * (width - 1):
+        seen[...] = patches
+    else:
+        for at in itertools.product(range(height), range(width)):  # one at a time, since the windows overlap
+            part = seen[at]
+            part += patches[at]
+    return _images(total)
 
 
 # Cutting windows out and adding them back in place are each other's rule.
@@ -72,7 +85,7 @@ overlap_add: Op = Op(
 
 def _bands(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Iterator[tuple[slice, Array]]:
     """The windows as columns, a few rows of the output at a time, and which columns of the whole those are."""
-    seen = view(_samples_innermost(x), size, stride, dilation).transpose(3, 0, 1, 4, 5, 2)
+    seen = _slid_over(_planes(x), size, stride, dilation).transpose(2, 0, 1, 3, 4, 5)
     length, (rows, across, samples) = x.shape[1] * size[0] * size[1], seen.shape[3:]
     step = BAND // (length * across * samples + 1) + 1
     for top in range(0, rows, step):
@@ -86,11 +99,11 @@ def _as_matrix(images: Array) -> Array:
 
 
 def _convolve(x: Array, w: Array, stride: Pair, dilation: Pair) -> Array:
-    places = view(x, w.shape[2:], stride, dilation).shape[4:]
-    out = _zeros((len(x), len(w), *places), np.result_type(x, w))
+    places = _geometry((*x.shape[1:], len(x)), x.itemsize, w.shape[2:], stride, dilation)[0][3:]
+    out = np.empty((len(w), math.prod(places)), np.promote_types(x.dtype, w.dtype))
     for part, columns in _bands(x, w.shape[2:], stride, dilation):
-        np.matmul(w.reshape(len(w), -1), columns, out=_as_matrix(out)[:, part])
-    return out
+        np.matmul(w.reshape(len(w), -1), columns, out=out[:, part])
+    return _images(out.reshape(len(w), *places))
 
 
 def _correlate(x: Array, g: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
@@ -99,7 +112,7 @@ def _correlate(x: Array, g: Array, size: Pair, stride: Pair, dilation: Pair) -> 
     return sum(products[1:], products[0]).T.reshape(len(rows), x.shape[1], *size)
 
 
-def _spread(g: Array, w: Array, shape: tuple[int, ...], stride: Pair, dilation: Pair) -> Array:
+def _convolve_back(g: Array, w: Array, shape: tuple[int, ...], stride: Pair, dilation: Pair) -> Array:
     columns = (w.reshape(len(w), -1).T @ _as_matrix(g)).reshape(*w.shape[1:], *g.shape[2:], len(g))
     return _overlap_add(columns.transpose(1, 2, 5, 0, 3, 4), shape, stride, dilation)
 
@@ -117,7 +130,7 @@ conv2d = Op(
 # Each output's gradient, spread back over its window.
 conv2d_transposed: Op = Op(
     "conv2d_transposed",
-    forward=_spread,
+    forward=_convolve_back,
     vjps=[
         lambda g, out, z, w, shape, **steps: conv2d(g, w, **steps),
         lambda g, out, z, w, shape, **steps: correlate(g, z, size=w.shape[2:], **steps),
@@ -150,8 +163,12 @@ def _max_pool_rule(g: Any, out: Any, x: Any, size: Pair, **steps: Pair) -> Any:
 
 
 def _avg_pool_rule(g: Any, out: Any, x: Any, size: Pair, **steps: Pair) -> Any:
-    return overlap_add(broadcast_to(g / (size[0] * size[1]), (*size, *g.shape)), shape=x.shape, **steps)
+    return overlap_add(spread(g / (size[0] * size[1]), (*size, *g.shape)), shape=x.shape, **steps)
 
 
 max_pool = Op("max_pool", forward=lambda x, **window: windows(x, **window).max((0, 1)), vjps=[_max_pool_rule])
-avg_pool = Op("avg_pool", forward=lambda x, **window: windows(x, **window).mean((0, 1)), vjps=[_avg_pool_rule])
+avg_pool = Op(
+    "avg_pool",
+    forward=lambda x, size, **steps: windows(x, size=size, **steps).sum((0, 1)) / (size[0] * size[1]),
+    vjps=[_avg_pool_rule],
+)

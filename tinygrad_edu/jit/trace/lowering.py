@@ -104,7 +104,7 @@ def reduce(op: str, x: Traced, axis: Any = None, keepdims: bool = False) -> Any:
     x = x.astype(INT) if op == "sum" and x.dtype == BOOL else x
     if x.dtype not in (*FLOATS, BOOL, INT):
         return call(op, getattr(np, op), (x, axis), {"keepdims": keepdims})
-    out = primitive(op, axes := tuple(sorted(reductions._axes(x, axis))), x)
+    out = primitive(op, axes := tuple(sorted(reductions.axes_of(x, axis))), x)
     return out.reshape([1 if a in axes else n for a, n in enumerate(x.shape)]) if keepdims else out.as_kind("scalar")
 
 

@@ -1,0 +1,114 @@
+"""What users can rely on when their arrays are really large."""
+
+import copy
+import gc
+import math
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import close, leaf
+
+import tinygrad_edu as tg
+from tinygrad_edu import nn, optim
+from tinygrad_edu.fusing import kernel
+from tinygrad_edu.nn import functional as F
+
+X = np.random.default_rng(0).normal(size=(500, 301))
+
+
+def gradient(x):
+    x = leaf(x)
+    (tg.softmax(x * tg.sigmoid(x)) ** 2).sum().backward()
+    return x.grad.numpy()
+
+
+def test_small_arrays_do_not_load_llvm_and_large_ones_do():
+    code = "import sys, tinygrad_edu as tg\nfor n in 9, 10**6: -tg.Tensor([0] * n); print('llvmlite' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]
+
+
+def test_new_shapes_and_numbers_need_no_new_machine_code():
+    gradient(X), tg.Tensor(X) * 0.1
+    before = kernel.code_for.cache_info().currsize
+    for n in range(1, 6):
+        gradient(X[n:, 2 * n :]), tg.Tensor(X) * n
+    assert kernel.code_for.cache_info().currsize == before
+
+
+def test_threads_get_the_same_bits_as_one_alone():
+    expected = gradient(X)
+    with ThreadPoolExecutor(3) as pool:
+        assert all(np.array_equal(found, expected) for found in pool.map(gradient, [X] * 12))
+
+
+def test_arrays_are_freed_without_the_garbage_collector():
+    gradient(X)
+    gc.disable()
+    try:
+        x = leaf(X)
+        (y := tg.softmax(x)).sum().backward()
+        held = [weakref.ref(a) for a in (x.node.value, y.node.value, x.node.grad)]
+        del x, y
+        assert [ref() is None for ref in held] == [True] * 3
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3_000_000,), (2, 1_500_000)])
+def test_a_long_sum_loses_few_digits(shape, dtype):
+    tenth = dtype(0.1)
+    total = tg.Tensor(np.full(shape, tenth)).sum(-1).numpy()
+    np.testing.assert_allclose(total, math.fsum([float(tenth)] * shape[-1]), rtol=64 * np.finfo(dtype).eps)
+
+
+def test_a_product_overflows_no_sooner_than_numpys():
+    close(tg.Tensor(np.tile([2.0**1000, 2.0**-1000], (2, 60_000))).prod(1), [1, 1])
+
+
+def test_a_users_op_and_optimiser_get_real_arrays():
+    seen = []
+
+    class Mine(optim.SGD):
+        def update(self, value, grad, state, group):
+            seen.extend([value, grad])
+            return value, state
+
+    op = tg.Op("same", lambda x: seen.append(x) or x, [lambda g, out, x: seen.extend([g, out, x]) or g])
+    op(w := leaf(X)).sum().backward()
+    Mine([w]).step()
+    assert [type(x) for x in seen] == [np.ndarray] * 6
+
+
+@pytest.mark.parametrize("make", [lambda p: optim.SGD(p, 0.1, 0.9), optim.Adam])
+def test_a_run_resumed_from_a_file_goes_on_to_the_last_bit(make, tmp_path):
+    model = nn.Sequential(nn.Linear(301, 400, bias=False), nn.Tanh(), nn.Linear(400, 3))
+    twin, optimizer = copy.deepcopy(model), make(model.parameters())
+
+    def train(model, optimizer):
+        for _ in range(2):
+            (F.cross_entropy(model(X), np.arange(500) % 3) + nn.l2_penalty(model, 0.1)).backward()
+            optimizer.step()
+        return model.state_dict().values()
+
+    train(model, optimizer)
+    tg.save(tmp_path / "run", model, optimizer)
+    tg.load(tmp_path / "run", twin, resumed := make(twin.parameters()))
+    assert all(map(np.array_equal, train(model, optimizer), train(twin, resumed)))
+
+
+def test_the_gradient_of_a_large_sum_serves_like_any_other(tmp_path):
+    """It is one number, broadcast."""
+    model = nn.Linear(301, 500, bias=False)
+    optimizer, before = optim.SGD(model.parameters(), 0.5, 0.9), model.weight.numpy()
+    model.weight.sum().backward()
+    optimizer.step()
+    tg.save(tmp_path / "run", model, optimizer)
+    tg.load(tmp_path / "run", model, optimizer)
+    close(model.weight, before - 0.5)
+    close(optimizer.state[model.weight][0], np.ones(X.shape))
+    assert tg.compare((model.weight @ X.T).sum(), {model.weight: np.ones((500, 500)) @ X}).ok
