@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -26,6 +27,15 @@ def _pair(name: str, value: Any, least: int = 1) -> Pair:
     return require_count(name, values[0], least), require_count(name, values[1], least)
 
 
+@functools.lru_cache(maxsize=256)
+def _border_and_spans(size: Pair, dilation: Pair, padding: Pair | str) -> tuple[list[Pair], list[int]]:
+    """For the height and for the width: the padding on both sides, and how far the kernel reaches."""
+    spans = [d * (k - 1) + 1 for k, d in zip(size, dilation)]
+    if isinstance(padding, str):
+        return [((span - 1) // 2, span // 2) if padding == "same" else (0, 0) for span in spans], spans
+    return [(n, n) for n in padding], spans
+
+
 class Sliding(Module):
     """A layer that slides a window over each image. One image, without the axis of samples, works too."""
 
@@ -38,12 +48,8 @@ class Sliding(Module):
         """A batch with its border, checked to be large enough."""
         if x.ndim not in (3, 4):
             raise ValueError(f"{self} takes images of shape (samples, channels, height, width), but got {x.shape}.")
-        spans = tuple(d * (k - 1) + 1 for k, d in zip(self.kernel_size, self.dilation))
-        if isinstance(self.padding, str):
-            border = [((span - 1) // 2, span // 2) if self.padding == "same" else (0, 0) for span in spans]
-        else:
-            border = [(n, n) for n in self.padding]
-        size = tuple(n + sum(sides) for n, sides in zip(x.shape[-2:], border))
+        border, spans = _border_and_spans(self.kernel_size, self.dilation, self.padding)
+        size = x.shape[-2] + sum(border[0]), x.shape[-1] + sum(border[1])
         if size[0] < spans[0] or size[1] < spans[1]:
             raise ValueError(
                 f"The kernel of {self} spans {spans[0]} × {spans[1]}, which is larger than its image: "

@@ -121,7 +121,7 @@ def binary_cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Te
             return a.apply(losses.bce_of_sigmoid, (a, y), {"over": over, "logits": z.value})
         return losses.bce_of_saturated_sigmoid(a, y, wrap(z), over=over)
 
-    if (outside := (node.value < 0) | (node.value > 1)).any():
+    if not all_within(node.value, 0, 1) and (outside := (node.value < 0) | (node.value > 1)).any():  # NaN goes on
         raise ValueError(
             f"binary_cross_entropy takes probabilities, from 0 to 1, but got {first_where(node.value, outside)}. "
             "End the model with a sigmoid, or use binary_cross_entropy_with_logits."
@@ -152,7 +152,7 @@ def cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     (m, classes), labels = z.shape, y.node.value
     over = _over(reduction, m)
 
-    if y.shape == z.shape:
+    if labels.shape == (m, classes):
         totals = labels.sum(1)
         if (bad := (labels < 0).any(1) | ~(np.abs(totals - 1) < 1e-3)).any():
             raise ValueError(

@@ -57,8 +57,10 @@ def first_where(values: Array, mask: Array) -> str:
 
 def first_bad_index(values: Array, count: int) -> str | None:
     """The first entry that is not a whole number from 0 to ``count - 1``, if there is one."""
-    valid = (values >= 0) & (values < count) & (values == np.floor(values))
-    return None if valid.all() else first_where(values, ~valid)
+    is_whole = values.dtype.kind != "f" or not np.count_nonzero(values != np.floor(values))
+    if not values.size or (is_whole and all_within(values, 0, count - 1)):
+        return None
+    return first_where(values, (values < 0) | (values >= count) | (values != np.floor(values)))
 
 
 def require_count(name: str, value: Any, least: int = 1) -> int:

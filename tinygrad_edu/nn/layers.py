@@ -45,7 +45,7 @@ class Embedding(Module):
         self.weight = init.normal_(Parameter(np.zeros((num_embeddings, embedding_dim)), dtype=dtype))
 
     def forward(self, indices: Any) -> Tensor:
-        rows = as_tensor(indices).numpy()
+        rows = (indices if isinstance(indices, Tensor) else Tensor(indices)).numpy()
         if fault := first_bad_index(rows, self.num_embeddings):
             raise IndexError(f"{self} takes whole numbers from 0 to {self.num_embeddings - 1}, but got {fault}.")
         return self.weight[rows.astype(np.intp)]

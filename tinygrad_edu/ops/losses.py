@@ -76,7 +76,8 @@ bce_of_logits = Op(
 
 def _sides(a: Any, y: Any) -> tuple[Any, Any]:
     """``a`` and ``1 - a``, but 1 for a zero that its label gives no weight: 0 ln 0 counts as 0."""
-    return a + ((a == 0) & (y == 0)), 1 - a + ((a == 1) & (y == 1))
+    agree = a == y
+    return a + (agree & (a == 0)), 1 - a + (agree & (a == 1))
 
 
 def _from_probabilities(a: Array, y: Array, over: int | None) -> Array:
