@@ -18,7 +18,7 @@ from numpy.random import default_rng, rand
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn, optim
-from tinygrad_edu.jit import step as step_module
+from tinygrad_edu.jit import known, machines
 from tinygrad_edu.nn import functional as F
 from tinygrad_edu.random import generator
 
@@ -325,8 +325,8 @@ def test_a_function_that_retraces_on_every_call_says_why_and_the_cache_is_bounde
         found = [compiled(np.ones(()), n) for n in range(3, 150)]
     close(found, range(3, 150))
     assert len(caught) == 1
-    assert len(step_module._traces) <= step_module.MOST_TRACES
-    assert len(compiled._machines) <= step_module.MOST_MACHINES
+    assert len(known._traces) <= known.MOST_TRACES
+    assert len(compiled._machines.all) <= machines.MOST_MACHINES
 
 
 def test_a_recurrent_layers_program_does_not_grow_with_the_sequence():

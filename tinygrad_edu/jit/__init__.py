@@ -1,6 +1,7 @@
 """Compiling a step to machine code, in four stages: ``trace``, ``plan``, ``emit`` and ``run``.
 
-``step`` ties them together. ``outside`` and ``watch`` see to it that no call is answered from a stale trace.
+``step`` ties them together, with the traces in ``known`` and the memory in ``machines``. ``outside`` and ``watch`` see
+to it that no call is answered from a stale trace.
 """
 
 from __future__ import annotations
