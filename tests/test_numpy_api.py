@@ -52,3 +52,64 @@ def test_an_array_can_be_updated_in_place_by_a_gradient():
     array -= w.grad
     assert type(array) is np.ndarray
     close(array, [-2, -4])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda w: np.sum(a=w),
+        lambda w: np.sum(w, 0, None, None, True),
+        lambda w: np.mean(w, dtype=None, out=None),
+        lambda w: np.std(w, 0, None, None, 1),
+        lambda w: np.reshape(w, 6, order="C"),
+        lambda w: np.broadcast_to(array=w, shape=(2, 2, 3)),
+        lambda w: np.flip(m=w, axis=1),
+        lambda w: np.trace(w, 1),
+        lambda w: np.take(w, [7], 1, None, "wrap"),
+    ],
+)
+def test_arguments_may_come_by_position_or_by_name(call):
+    w = np.array([[1.0, 2, 4], [8, 16, 32]])
+    close(call(leaf(w)), call(w))
+    assert call(leaf(w)).requires_grad
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda w: np.sum(w, 0, np.float32), "np.sum with axis=, dtype="),
+        (lambda w: np.ravel(w, "F"), "np.ravel with order="),
+        (lambda w: np.copy(w, "F"), "np.copy with order="),
+        (lambda w: np.take(w, [0], None, np.zeros(1)), "np.take with indices=, out="),
+    ],
+)
+def test_a_positional_argument_with_no_gradient_is_refused_only_where_one_is_needed(call, name):
+    w = np.array([[1.0, 2], [4, 8]])
+    close(call(leaf(w).detach()), call(w))
+    with pytest.raises(TypeError, match=name):
+        call(leaf(w))
+
+
+def test_numpy_cannot_write_into_a_tensor():
+    t = leaf([1, 2]).detach()
+    with pytest.raises(TypeError, match="cannot write into a Tensor"):
+        np.add.at(t, [0], 1)
+    close(t, [1, 2])
+
+
+def test_a_type_that_opts_out_of_ufuncs_answers_for_itself():
+    w = leaf([0.1, 0.2])
+    (loss := w.sum()).backward()
+    assert loss == pytest.approx(0.3)
+    assert loss != pytest.approx(0.4)
+    assert w.grad == pytest.approx([1, 1])
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_the_star_of_an_np_matrix_is_not_taken_entry_by_entry():
+    matrix, w = np.matrix([[0, 1], [1, 0]]), leaf([[1, 2], [3, 4]])
+    for product in (lambda: matrix * w, lambda: w * matrix):
+        with pytest.raises(TypeError, match="Say which with @"):
+            product()
+    close(matrix @ w, [[3, 4], [1, 2]])
+    close(np.multiply(matrix, w), [[0, 2], [3, 0]])

@@ -5,17 +5,37 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
+
 from . import numpy_api
 from .op import Op, Operand
 from .ops import elementwise, linalg, reductions, shapes
 
 
 def _method(op: Op) -> Callable[..., Any]:
-    return lambda self, *others: self.apply(op, (self, *others), {})
+    return lambda self: self.apply(op, (self,), {})
 
 
-def _reflected(op: Op) -> Callable[..., Any]:
-    return lambda self, other: self.apply(op, (other, self), {})
+def _operator(op: Op, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Operand, other: Any) -> Any:
+        if not isinstance(other, (Operand, float, int)):
+            if getattr(other, "__array_ufunc__", True) is None:  # how pytest.approx, say, asks to be left to itself
+                return NotImplemented
+            if isinstance(other, np.matrix) and op is elementwise.multiply:
+                raise TypeError(
+                    "For an np.matrix * is the matrix product, and for a Tensor it goes entry by entry. "
+                    "Say which with @ or np.multiply."
+                )
+        return self.apply(op, (other, self) if reflected else (self, other), {})
+
+    return method
+
+
+def _operators(op: Op) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(op), _operator(op, reflected=True)
+
+
+_equal, _not_equal = _operator(elementwise.equal), _operator(elementwise.not_equal)
 
 
 def _sequence(values: tuple[Any, ...]) -> Any:
@@ -26,26 +46,26 @@ def _sequence(values: tuple[Any, ...]) -> Any:
 class ArrayMethods(Operand):
     __slots__ = ()
 
-    __add__, __radd__ = _method(elementwise.add), _reflected(elementwise.add)
-    __sub__, __rsub__ = _method(elementwise.subtract), _reflected(elementwise.subtract)
-    __mul__, __rmul__ = _method(elementwise.multiply), _reflected(elementwise.multiply)
-    __truediv__, __rtruediv__ = _method(elementwise.divide), _reflected(elementwise.divide)
-    __pow__, __rpow__ = _method(elementwise.power), _reflected(elementwise.power)
-    __matmul__, __rmatmul__ = _method(linalg.matmul), _reflected(linalg.matmul)
+    __add__, __radd__ = _operators(elementwise.add)
+    __sub__, __rsub__ = _operators(elementwise.subtract)
+    __mul__, __rmul__ = _operators(elementwise.multiply)
+    __truediv__, __rtruediv__ = _operators(elementwise.divide)
+    __pow__, __rpow__ = _operators(elementwise.power)
+    __matmul__, __rmatmul__ = _operators(linalg.matmul)
     __neg__, __pos__, __abs__ = _method(elementwise.negative), _method(shapes.copy), _method(elementwise.abs)
 
-    __lt__, __le__ = _method(elementwise.less), _method(elementwise.less_equal)
-    __gt__, __ge__ = _method(elementwise.greater), _method(elementwise.greater_equal)
-    __and__ = __rand__ = _method(elementwise.logical_and)
-    __or__ = __ror__ = _method(elementwise.logical_or)
-    __xor__ = __rxor__ = _method(elementwise.logical_xor)
+    __lt__, __le__ = _operator(elementwise.less), _operator(elementwise.less_equal)
+    __gt__, __ge__ = _operator(elementwise.greater), _operator(elementwise.greater_equal)
+    __and__ = __rand__ = _operator(elementwise.logical_and)
+    __or__ = __ror__ = _operator(elementwise.logical_or)
+    __xor__ = __rxor__ = _operator(elementwise.logical_xor)
     __invert__ = _method(elementwise.logical_not)
 
     def __eq__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else elementwise.equal(self, other)
+        return NotImplemented if other is None or isinstance(other, str) else _equal(self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else elementwise.not_equal(self, other)
+        return NotImplemented if other is None or isinstance(other, str) else _not_equal(self, other)
 
     __hash__ = Operand.__hash__  # by identity, so that a Tensor can be a key
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -94,12 +95,13 @@ UFUNCS: dict[str, Function] = {
 }
 
 FUNCTIONS: dict[Function, Function] = {
-    np.shape: operator.attrgetter("shape"),
-    np.ndim: operator.attrgetter("ndim"),
+    np.shape: lambda x: x.shape,
+    np.ndim: lambda x: x.ndim,
     np.dot: linalg.dot,
     np.einsum: linalg.einsum,
     np.outer: lambda a, b: shapes.reshape(a, (-1, 1)) * shapes.reshape(b, (1, -1)),
-    np.trace: lambda x: _by_position(np.diagonal)(x).sum(-1),
+    np.trace: lambda x, offset=0, axis1=0, axis2=1: _by_position(np.diagonal)(x, offset, axis1, axis2).sum(-1),
+    np.take: lambda x, indices, axis=None, *, mode="raise": _by_position(np.take)(x, indices, axis, mode=mode),
     np.sum: reductions.sum,
     np.nansum: _nansum,
     np.mean: reductions.mean,
@@ -114,7 +116,7 @@ FUNCTIONS: dict[Function, Function] = {
     np.linalg.norm: reductions.norm,
     np.where: _where,
     np.clip: _clip,
-    np.copy: shapes.copy,
+    np.copy: lambda x: shapes.copy(x),
     np.reshape: shapes.reshape,
     np.ravel: shapes.ravel,
     np.transpose: shapes.transpose,
@@ -133,7 +135,7 @@ FUNCTIONS: dict[Function, Function] = {
     np.split: _split(np.split),
     np.array_split: _split(np.array_split),
     np.pad: shapes.pad,
-    **{f: _by_position(f) for f in (np.flip, np.roll, np.tile, np.repeat, np.take, np.take_along_axis, np.diagonal)},
+    **{f: _by_position(f) for f in (np.flip, np.roll, np.tile, np.repeat, np.take_along_axis, np.diagonal)},
 }
 
 # Their results are shapes, positions, truth values or steps: there is no gradient to lose.
@@ -164,9 +166,11 @@ def on_values(name: str) -> Function:
     return lambda self, *args, **kwargs: getattr(self.numpy(), name)(*args, **kwargs)
 
 
-def _without_gradient(function: Function, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def _without_gradient(
+    function: Function, name: str, args: Any, kwargs: dict[str, Any], named: Iterable[str] = ()
+) -> Any:
     if name not in ON_VALUES and _needs_gradient([args, *kwargs.values()]):
-        given = f" with {', '.join(f'{key}=' for key in kwargs)}" if kwargs else ""
+        given = f" with {', '.join(f'{key}=' for key in named or kwargs)}" if named or kwargs else ""
         raise TypeError(
             f"np.{name}{given} has no gradient here, and would cut the graph. Build it from other functions, "
             "define it as a tg.Op, or call it on t.numpy() if you want only the values."
@@ -176,6 +180,8 @@ def _without_gradient(function: Function, name: str, args: Any, kwargs: dict[str
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     name = ufunc.__name__
+    if method == "at" and isinstance(inputs[0], Operand):  # NumPy would write even into a read-only array
+        raise TypeError(f"np.{name}.at cannot write into a Tensor. Assign into it, as in t[index] += values.")
     if method != "__call__":
         return _without_gradient(getattr(ufunc, method), f"{name}.{method}", inputs, kwargs)
     if name in UFUNCS and not kwargs:
@@ -188,8 +194,36 @@ def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs:
     return _without_gradient(ufunc, name, inputs, kwargs)
 
 
+@functools.cache
+def _takes(function: Function, count: int, keywords: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return {"out", "dtype", "where", "initial", "order"}.isdisjoint(keywords)
+
+
+def _respelled(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The same call with its first argument by position and the others by name, less those at their default."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # older versions of NumPy do not describe the functions that are written in C
+        return args, kwargs
+    parameters = signature.parameters
+    if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values()):
+        return args, kwargs
+    (_, first), *rest = signature.bind(*args, **kwargs).arguments.items()
+    return (first,), {name: value for name, value in rest if value is not parameters[name].default}
+
+
 def array_function(self: Any, function: Function, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if function in FUNCTIONS and kwargs.keys().isdisjoint(("out", "dtype", "where", "initial", "order")):
-        return FUNCTIONS[function](*args, **kwargs)
+    """NumPy hands the arguments on as its caller wrote them, by position or by name."""
+    given = kwargs
+    if ours := FUNCTIONS.get(function):
+        if _takes(ours, len(args), (*kwargs,)):
+            return ours(*args, **kwargs)
+        first, given = _respelled(function, args, kwargs)
+        if _takes(ours, len(first), (*given,)):
+            return ours(*first, **given)
     name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
-    return _without_gradient(function, name, args, kwargs)
+    return _without_gradient(function, name, args, kwargs, given)

@@ -96,7 +96,10 @@ class Term(ArrayMethods):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if function in numpy_api.FUNCTIONS or function in (np.size, np.zeros_like, np.ones_like):
-            return numpy_api.array_function(self, function, types, args, kwargs)
+            found = numpy_api.array_function(self, function, types, args, kwargs)
+            if function in numpy_api.FUNCTIONS and isinstance(found, (np.ndarray, np.generic)):  # this run's values
+                raise TypeError(f"np.{function.__name__} cannot be written as a formula when called this way.")
+            return found
         return Op(function.__name__, function, None)(*args, **kwargs)
 
 
