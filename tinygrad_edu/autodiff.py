@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Container, Sequence
+from operator import add, call
 from typing import Any
 
 import numpy as np
@@ -39,14 +39,14 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
     grads = {root: seed}
     reads: dict[Node, list[tuple[Any, Any]]] = {}  # for each x, the gradient and the index of every x[index]
     all_finite = is_finite(root.value) and is_finite(seed.numpy() if lift else seed)
-    sum_to = unbroadcast if lift or mode.evaluate else unbroadcast.forward
-    large = math.inf if lift or mode.evaluate else arrays.LARGE
+    on_arrays = not (lift or mode.evaluate)
+    sum_to, large = (unbroadcast.forward, arrays.LARGE) if on_arrays else (unbroadcast, math.inf)
 
     for node in reversed(walk(root)):  # youngest first, so a gradient is complete before it is passed on
         if reads and node in reads:  # scattered together, so that n reads of x[i] cost n and not n²
             pieces, indices = zip(*reads.pop(node))
-            add_up = functools.partial(fusing.fused, scatter) if pieces[0].size >= large else scatter
-            share = add_up(*pieces, indices=indices, shape=node.value.shape)
+            run = fusing.fused if pieces[0].size >= large else call
+            share = run(scatter, *pieces, indices=indices, shape=node.value.shape)
             grads[node] = grads[node] + share if node in grads else share
         if node.op is None or node not in grads:
             continue
@@ -62,21 +62,16 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
             if node.op is getitem:
                 reads.setdefault(x, []).append((g, node.options["index"]))
                 continue
-            is_large = x.value.size >= large or g.size >= large
+            run = fusing.runner(node.op) if x.value.size >= large or g.size >= large else call
             try:
-                if is_large:
-                    share = fusing.run(node.op, local_gradient, node, position, g, out, inputs)
-                else:
-                    share = local_gradient(node, position, g, out, inputs)
+                share = run(local_gradient, node, position, g, out, inputs)
                 if lift and not isinstance(share, type(out)):  # a rule may answer with a constant
                     share = lift(Node(as_is(share)))
                 if share is not g and not node.op.moves and not is_finite(share.numpy() if lift else share):
                     share = nonfinite.mask_zeros(share, local_gradient, node, position, g, out, inputs)
                     all_finite = False
                 if share.shape != x.value.shape:  # an entry that was broadcast gets the sum over its uses
-                    share = (
-                        fusing.fused(sum_to, share, x.value.shape) if is_large else sum_to(share, shape=x.value.shape)
-                    )
+                    share = run(sum_to, share, shape=x.value.shape)
             except Exception as error:
                 error.add_note(
                     f"This was in the rule for input {position} of {node.op}, called at "
@@ -85,9 +80,7 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
                 raise
             if share.dtype != x.value.dtype:
                 share = share.astype(x.value.dtype)
-            if x in grads:  # a value used twice adds up its shares
-                share = fusing.fused(np.add, grads[x], share) if is_large else grads[x] + share
-            grads[x] = share
+            grads[x] = run(add, grads[x], share) if x in grads else share  # a value used twice adds up its shares
 
     if not all_finite:
         nonfinite.warn(root, grads, local_gradient)

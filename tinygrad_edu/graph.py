@@ -104,7 +104,7 @@ def record(op: Op, inputs: Sequence[Node], options: dict[str, Any], move_logits:
     if evaluate := mode.evaluate:
         value = evaluate(op, args, options)
     elif is_large:
-        value = np.asarray(QUIET.copy().run(fusing.run, op, op.forward, *args, **options))
+        value = np.asarray(QUIET.copy().run(fusing.runner(op), op.forward, *args, **options))
     else:
         value = np.asarray(QUIET.copy().run(op.forward, *args, **options))
     value.setflags(False)  # read-only

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import arrays, fusing, source
 from .arrays import QUIET, Array, as_array, is_finite
+from .interrupts import see_through
 from .tensor import Tensor
 
 Group = dict[str, Any]  # "params", and the settings for them
@@ -84,11 +85,7 @@ class Optimizer:
         updates = QUIET.copy().run(self._updates)
         if not updates:
             source.warn("step() found no new gradient, so nothing changed. Call loss.backward() before it.")
-        try:
-            self._commit(updates)
-        except BaseException:  # Ctrl-C must not leave half a step
-            self._commit(updates)
-            raise
+        see_through(self._commit, updates)
 
     def _updates(self) -> list[tuple[Tensor, Array, State]]:
         updates = []
@@ -97,12 +94,8 @@ class Optimizer:
                 leaf, old = p.node.leaf, p.node.value
                 if leaf is None or leaf.grad is None or self._token in leaf.applied_by:
                     continue
-                if old.size >= arrays.LARGE and type(self) in (SGD, Adam, AdamW):
-                    state, value = fusing.fused(
-                        lambda *a: self.update(*a)[::-1], old, leaf.grad, self.state.get(p, ()), group
-                    )
-                else:
-                    value, state = self.update(old, leaf.grad, self.state.get(p, ()), group)
+                update = self._fused_update if old.size >= arrays.LARGE else self.update
+                value, state = update(old, leaf.grad, self.state.get(p, ()), group)
                 value = value if type(value) is np.ndarray and value.dtype is old.dtype else as_array(value, old.dtype)
                 if not is_finite(value):
                     name = p.name or leaf.path or f"the parameter of shape {p.shape}"
@@ -110,6 +103,11 @@ class Optimizer:
                     raise FloatingPointError(f"{cause} of {name} is not finite, so this step changed nothing.")
                 updates.append((p, value, state))
         return updates
+
+    def _fused_update(self, *args: Any) -> tuple[Array, State]:
+        if type(self) not in (SGD, Adam, AdamW):  # a user's own code may need real arrays
+            return self.update(*args)
+        return fusing.fused(lambda *args: self.update(*args)[::-1], *args)[::-1]  # the state first: the value uses it
 
     def _commit(self, updates: list[tuple[Tensor, Array, State]]) -> None:
         for p, value, state in updates:

@@ -16,13 +16,14 @@ from .graph import Leaf, Node, mode, record
 from .methods import ArrayMethods
 from .op import Op
 from .ops import elementwise, indexing, linalg
+from .values import Values
 
 
 def _in_place(op: Op) -> Callable[..., Any]:
     return lambda self, other: self._updated(op, other)
 
 
-class Tensor(ArrayMethods):
+class Tensor(ArrayMethods, Values):
     """An array that records how it was computed, so that ``backward()`` can find gradients.
 
     >>> w = Tensor([1.0, 2.0], requires_grad=True, name="w")
@@ -121,6 +122,9 @@ class Tensor(ArrayMethods):
     def __getitem__(self, index: Any) -> Tensor:
         return _part(record(indexing.getitem, (self.node,), {"index": indexing.as_index(index, self.shape)}))
 
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
     def __setitem__(self, index: Any, value: Any) -> None:
         if self._base and self._base() is not None:
             raise TypeError(
@@ -172,7 +176,7 @@ class Tensor(ArrayMethods):
             raise ValueError(f"This Tensor has shape {self.shape}, but the {what} has shape {value.shape}.")
         return value
 
-    # Reading
+    # Names
 
     @property
     def name(self) -> str | None:
@@ -188,79 +192,6 @@ class Tensor(ArrayMethods):
         """Name this Tensor for pictures and reports: ``Z = (W @ X).named("Z")``."""
         self.name = name
         return self
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.node.value.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.node.value.ndim
-
-    @property
-    def size(self) -> int:
-        return self.node.value.size
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.node.value.dtype
-
-    def numpy(self) -> Array:
-        """The values, as a read-only array."""
-        return self.node.value.view()
-
-    def item(self) -> Any:
-        """The one value, as a Python number."""
-        if self.node.value.size != 1:
-            raise ValueError(f"Only a Tensor with one entry is a number, but this one has shape {self.shape}.")
-        return self.node.value.item()
-
-    def _refuse_to_cut_graph(self) -> None:
-        if self.requires_grad and mode.recording and self.node.grad is None:
-            raise TypeError(
-                "Turning this Tensor into an array or a float would cut its graph. For the values alone, use "
-                ".numpy() or .item(). To keep the graph, write np.dot(array, t) for array.dot(t), "
-                "np.stack([...]) or sum([...]) for a list of Tensors, np.exp for math.exp, and assign "
-                "Tensors into a Tensor, not into an array."
-            )
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        self._refuse_to_cut_graph()
-        return np.array(self.numpy(), dtype, copy=copy)
-
-    def __float__(self) -> float:
-        self._refuse_to_cut_graph()
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __round__(self, digits: int | None = None) -> float:
-        return round(self.item(), digits)
-
-    def __bool__(self) -> bool:
-        return bool(self.node.value)
-
-    def __len__(self) -> int:
-        return len(self.node.value)
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[i] for i in range(len(self)))
-
-    def __format__(self, spec: str) -> str:
-        if not spec:
-            return str(self)
-        if self.size == 1:
-            return format(self.item(), spec)
-        return np.array2string(self.numpy(), formatter={"all": lambda x: format(x, spec)})
-
-    def __repr__(self) -> str:
-        start = f"{type(self).__name__}("
-        parts = [np.array2string(self.numpy(), separator=", ", prefix=start)]
-        parts += [f"dtype={self.dtype}"] * (self.dtype != np.float64)
-        parts += [f"name={self.name!r}"] * (self.name is not None)
-        parts += [f"op={self.node.op.name}"] if self.node.op else ["requires_grad=True"] * self.requires_grad
-        return start + ", ".join(parts) + ")"
 
     # A copy of a leaf is a new leaf. A copy of a result stays in its graph, which a pickle leaves behind.
 

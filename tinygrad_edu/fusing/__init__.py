@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -22,13 +23,14 @@ OPS = {op for family in (elementwise, reductions, losses) for op in vars(family)
 OPS |= {indexing.scatter, shapes.unbroadcast, windows.max_pool, windows.avg_pool}
 
 
-def run(op: Op, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    """Call an op's forward function or one of its rules, where some array is large."""
-    if op in OPS:
-        return fused(function, *args, **options)
-    if op.multilinear:  # a large sum's gradient is a broadcast view, on which some NumPy versions do without BLAS
-        args = tuple(x.copy() if type(x) is np.ndarray and 0 in x.strides else x for x in args)
-    return function(*args, **options)
+def runner(op: Op) -> Callable[..., Any]:
+    """What calls the op's forward function or its rules where some array is large: ``run(function, *args)``."""
+    return fused if op in OPS else _on_whole_arrays if op.multilinear else operator.call
+
+
+def _on_whole_arrays(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """A large sum's gradient is a broadcast view, and some versions of NumPy multiply those without BLAS."""
+    return function(*[x.copy() if type(x) is np.ndarray and 0 in x.strides else x for x in args], **options)
 
 
 def fused(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import StandIn
 from ..graph import Leaf, Node
+from ..interrupts import see_through
 from ..tensor import Tensor
 from .errors import TraceError
 from .kinds import as_kind, kind_of
@@ -174,11 +175,7 @@ class Loan:
 
     def settle(self) -> None:
         with self._lock:
-            try:
-                self._settle()
-            except BaseException:  # Ctrl-C must not leave half of the state behind
-                self._settle()
-                raise
+            see_through(self._settle)
 
     def _settle(self) -> None:
         self.is_active = False

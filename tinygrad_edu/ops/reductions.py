@@ -144,7 +144,7 @@ _log_softmax = Op(
 
 
 def _squares(x: Any, axis: Axes, keepdims: bool, over: int) -> Any:
-    return np.add.reduce(np.square(x - _average(x, axis)), axis, keepdims=keepdims) / over
+    return np.square(x - _average(x, axis)).sum(axis, keepdims=keepdims) / over
 
 
 def _var_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool, over: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import string
@@ -16,6 +17,7 @@ from ...graph import as_floats
 from ...native.primitives import ENTRYWISE, ON_MASKS, ONE_BY_ONE, POWERS, SPELLED_OUT
 from ...op import Op
 from ...ops import elementwise, indexing, linalg, losses, recurrent, reductions, shapes, windows
+from ..errors import TraceError
 from ..program import Loop, run_loop
 from .calls import call
 from .recorder import current, refusal
@@ -258,7 +260,7 @@ def _cross_entropy(z: Traced, labels: Traced, over: int | None) -> Any:
     )
 
 
-# The ops whose forward function cannot be traced as it is written. NotImplemented leaves a case to NumPy.
+# Primitives for the ops whose forward function needs real arrays. NotImplemented leaves a case to NumPy.
 OPS: dict[Op, Callable[..., Any]] = {
     elementwise.where: where,
     shapes._reshape: lambda x, shape: x.reshape(shape),
@@ -272,7 +274,6 @@ OPS: dict[Op, Callable[..., Any]] = {
     shapes._pad: _pad,
     indexing.getitem: getitem,
     indexing.scatter: _scatter,
-    indexing.setitem: lambda x, value, index: NotImplemented,
     linalg.matmul: matmul,
     linalg.linear: lambda x, w, b: (out := matmul(x, w.T)) + b.astype(out.dtype),
     linalg._einsum: _einsum,
@@ -301,7 +302,8 @@ def evaluate(op: Op, args: Sequence[Any], options: dict[str, Any]) -> Traced:
     """An op's forward function on stand-ins."""
     xs, found = [*map(traced, args)], NotImplemented
     if op in BUILT_IN:
-        found = QUIET.copy().run(OPS.get(op, op.forward), *xs, **options)
+        with contextlib.suppress(TraceError):  # it needs real arrays, so it runs in Python, as a user's op does
+            found = QUIET.copy().run(OPS.get(op, op.forward), *xs, **options)
     result = traced(call(op.name, op.forward, xs, options) if found is NotImplemented else found).as_kind("array")
     result.base = xs[0] if op in (shapes._reshape, shapes._transpose) else None
     return result

@@ -14,6 +14,7 @@ import numpy as np
 
 from ... import source
 from ...graph import mode
+from ...interrupts import see_through
 from ...random import generator
 from .. import holdings
 from ..errors import RunPlainly, TraceError
@@ -75,11 +76,7 @@ def _rehearsal(outside: Outside) -> Iterator[list[str]]:
         holdings.use_private_nodes(outside)
         yield changed
     finally:
-        try:
-            put_back()
-        except BaseException:  # Ctrl-C must not leave stand-ins in a model
-            put_back()
-            raise
+        see_through(put_back)
 
 
 def trace(
