@@ -33,6 +33,17 @@ def test_a_wrong_rule_is_named_however_small_the_gradient(rule, kind, factor, si
     assert [(c.kind, c.at, c.factor) for c in report.causes] == [(kind, "cube", factor)]
 
 
+@pytest.mark.parametrize("size", [1e-7, 1e-10, 1e-13, 1e-30])
+@pytest.mark.parametrize("count", [1, 3, 300])
+def test_a_gradient_that_vanishes_beside_the_result_is_judged_by_each_ops_rules(size, count):
+    x = np.linspace(0.3, 1, count)
+    right = tg.gradcheck(lambda x: 1 + size * cube(lambda g, out, x: 3 * x**2 * g)(x), x)
+    assert right.ok
+    assert size > 1e-9 or "too small for differences" in right.rows[0].note
+    wrong = tg.gradcheck(lambda x: 1 + size * cube(lambda g, out, x: 6 * x**2 * g)(x), x)
+    assert (wrong.wrong, [cause.at for cause in wrong.causes]) == (["input 0"], ["cube"])
+
+
 def test_a_kink_is_told_from_a_wrong_rule():
     report = tg.gradcheck(tg.relu, [-1, 0, 2])
     assert report.ok

@@ -108,8 +108,9 @@ def test_a_custom_op_is_derived_from_its_own_rule():
     assert_source_gives_autograds((y * y).sum(), [x])
 
 
-def test_a_rule_that_needs_real_arrays_is_named_and_gets_no_source():
-    op = tg.Op("odd", lambda x: x * 2, [lambda g, out, x: np.asarray(g) * 2])
+@pytest.mark.parametrize("same", [np.asarray, lambda g: np.sum(g[None], 0, float), lambda g: np.ravel(g, order="F")])
+def test_a_rule_that_needs_real_arrays_is_named_and_gets_no_source(same):
+    op = tg.Op("odd", lambda x: x * 2, [lambda g, out, x: same(g) * 2])
     x = leaf([1.0, 2.0])
     derivation = tg.derive(np.sin(op(x)).sum())
     assert "odd_backward(" in str(derivation)

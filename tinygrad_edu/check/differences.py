@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,15 @@ MOST_ENTRIES = 200  # per input; past that, so many are picked at random, and on
 RTOL = 1e-6
 STEPS = (1e-5, 1e-7, 1e-3)  # the others are tried if the first one disagrees
 NUDGE = 1e-3
+FAINT = 1000  # a gradient that is under so many times the differences' rounding is not tested by them
+
+Miss = tuple[str, float, float, float]  # a direction, autograd's slope along it, and the slopes on its two sides
+
+
+class Slopes(NamedTuple):
+    left: float
+    right: float
+    rounding: float  # how far that could have moved them
 
 
 def gradcheck(fn: Callable[..., Tensor], *inputs: Any) -> Report:
@@ -97,13 +107,15 @@ class _Check:
         return root, [np.asarray(grads.get(x, np.zeros_like(x.value))) for x in leaves], leaves
 
     @no_grad()
-    def slopes(self, point: Sequence[Array], i: int, direction: Array, step: float) -> tuple[float, float, float]:
-        """The slopes to the left and to the right along a direction, and how far rounding could move them."""
+    def weighted(self, point: Sequence[Array]) -> Array:
+        return self.evaluate(point).value * self.weights
+
+    def slopes(self, point: Sequence[Array], middle: Array, i: int, direction: Array, step: float) -> Slopes:
         step *= max(largest(point[i] * direction), 1e-2 if step >= STEPS[0] else 1e-6)
-        moved = [[*point[:i], point[i] + k * step * direction, *point[i + 1 :]] for k in (-1, 0, 1)]
-        low, middle, high = (self.evaluate(p).value * self.weights for p in moved)
-        rounding = 8 * np.finfo(float).eps * np.sum(np.abs(middle), where=(low != high) | (middle.size == 1)) / step
-        return np.sum(middle - low) / step, np.sum(high - middle) / step, rounding
+        low, high = (self.weighted([*point[:i], point[i] + k * step * direction, *point[i + 1 :]]) for k in (-1, 1))
+        # A result that stays put may still have a slope, too small to reach its last digit.
+        rounding = np.finfo(float).eps * np.sum(np.abs(middle) * np.where(low != high, 8, 1)) / step
+        return Slopes(np.sum(middle - low) / step, np.sum(high - middle) / step, rounding)
 
     def directions(self, value: Array) -> Iterator[tuple[str, Array]]:
         entries = np.sort(np.random.default_rng(0).permutation(value.size)[:MOST_ENTRIES])
@@ -114,38 +126,41 @@ class _Check:
         if value.size > MOST_ENTRIES:
             yield "a random direction", np.random.default_rng(0).uniform(-1, 1, value.shape)
 
-    def misses(
-        self, point: Sequence[Array], i: int, grad: Array
-    ) -> tuple[float, list[tuple[str, float, float, float]]]:
-        """The relative error, and for each direction that disagrees: its name, autograd's slope and the two sides'."""
-        pairs, missed, size = [], [], largest(grad)
+    def misses(self, point: Sequence[Array], i: int, grad: Array) -> tuple[float, list[Miss], bool]:
+        """The relative error, the directions that disagree, and whether rounding would have hidden an error."""
+        pairs, missed, size, middle, finest = [], [], largest(grad), self.weighted(point), np.inf
         for name, direction in self.directions(point[i]):
-            ours, tries = float(np.vdot(grad, direction)), []
+            ours, tries = float(np.vdot(grad, direction)), list[Slopes]()
             for step in STEPS:
-                tries.append(self.slopes(point, i, direction, step))
-                left, right, rounding = tries[-1]
-                if abs((left + right) / 2 - ours) <= RTOL * max(size, abs(ours)) + min(rounding, 4 * tries[0][2]):
+                tries.append(found := self.slopes(point, middle, i, direction, step))
+                rounding = min(found.rounding, 4 * tries[0].rounding)
+                if abs((found.left + found.right) / 2 - ours) <= RTOL * max(size, abs(ours)) + rounding:
                     break
             else:
-                left, right, _ = tries[0]
-                missed.append((name, ours, left, right))
-            pairs.append((ours, (left + right) / 2))
-        return relative_error(*np.reshape(pairs, (-1, 2)).T), missed
+                found = tries[0]
+                missed.append((name, ours, found.left, found.right))
+            pairs.append((ours, (found.left + found.right) / 2))
+            finest = min(finest, tries[0].rounding)
+        return relative_error(*np.reshape(pairs, (-1, 2)).T), missed, 0 < size < FAINT * finest
 
     def report(self) -> Report:
         root, grads, leaves = self.autograd(self.point)
+        self.names = names = Names(root)
         rows = [self.row(i, grad, leaf) for i, (grad, leaf) in enumerate(zip(grads, leaves))]
-        names, wrong = Names(root), any(row.status != "ok" for row in rows)
+        wrong = any(row.status != "ok" for row in rows)
         sampled = [label for label, value in zip(self.labels, self.point) if value.size > MOST_ENTRIES]
         notes = [f"Of {', '.join(sampled)}, {MOST_ENTRIES} entries and one random direction were checked."] * bool(
             sampled
         )
-        return Report(rows, self.causes(names) if wrong else [], notes, names=names)
+        return Report(rows, self.causes() if wrong else [], notes, names=names)
 
     def row(self, i: int, grad: Array, leaf: Node) -> Row:
-        error, missed = self.misses(self.point, i, grad)
+        error, missed, is_faint = self.misses(self.point, i, grad)
         label = self.labels[i]
         row = Row(label, label if " " in label else f"d{label}", "ok", error=error, ours=grad, node=leaf)
+        if not missed and is_faint:
+            row.status = "wrong" if self.rule_faults else "ok"
+            row.note = f"at most {largest(grad):.1g}, too small for differences, so each op's rules were checked alone"
         if not missed:
             return row
         at, ours, left, right = missed[0]
@@ -164,18 +179,23 @@ class _Check:
         )
         return row
 
-    def causes(self, names: Names) -> list[Cause]:
+    @functools.cached_property
+    def rule_faults(self) -> list[Cause]:
         """Check each op's rules alone, from the result backwards."""
         found: dict[object, Cause] = {}
-        for node in reversed(names.nodes):
+        for node in reversed(self.names.nodes):
             for position, x in enumerate(node.inputs if node.requires_grad else ()):
                 if x.requires_grad and (node.op, position) not in found and (cause := self.rule_fault(node, position)):
                     found[node.op, position] = cause
+        return list(found.values())
+
+    def causes(self) -> list[Cause]:
+        root = self.names.root
         cut = (
             "Each op's rules hold by themselves, so part of the function is outside the graph. "
             "Look for .detach(), .numpy(), .item() or .data in it."
         )
-        return list(found.values()) or [Cause("unknown", names.describe(names.root), cut, node=names.root)]
+        return self.rule_faults or [Cause("unknown", self.names.describe(root), cut, node=root)]
 
     def rule_fault(self, node: Node, position: int) -> Cause | None:
         assert node.op
