@@ -10,6 +10,7 @@ import numpy as np
 
 from . import arrays, fusing, source
 from .arrays import QUIET, Array, as_array, is_finite
+from .graph import mode
 from .interrupts import see_through
 from .tensor import Tensor
 
@@ -105,7 +106,7 @@ class Optimizer:
         return updates
 
     def _fused_update(self, *args: Any) -> tuple[Array, State]:
-        if type(self) not in (SGD, Adam, AdamW):  # a user's own code may need real arrays
+        if type(self) not in (SGD, Adam, AdamW) or mode.evaluate:  # a user's own code may need real arrays
             return self.update(*args)
         return fusing.fused(lambda *args: self.update(*args)[::-1], *args)[::-1]  # the state first: the value uses it
 

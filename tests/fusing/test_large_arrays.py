@@ -1,8 +1,10 @@
 """What users can rely on when their arrays are really large."""
 
 import copy
+import enum
 import gc
 import math
+import os
 import subprocess
 import sys
 import weakref
@@ -29,6 +31,30 @@ def gradient(x):
 def test_small_arrays_do_not_load_llvm_and_large_ones_do():
     code = "import sys, tinygrad_edu as tg\nfor n in 9, 10**6: -tg.Tensor([0] * n); print('llvmlite' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]
+
+
+def test_omp_num_threads_limits_the_helpers():
+    code = "import threading, tinygrad_edu as tg; -tg.Tensor([0] * 10**6); print(threading.active_count())"
+    assert subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"OMP_NUM_THREADS": "1"}) == b"1\n"
+
+
+@pytest.mark.parametrize("number", [True, 3, 0.5, np.float64(0.5), np.int8(3), enum.IntEnum("Count", "one two").two])
+def test_any_kind_of_number_means_what_it_does_on_a_small_array(number):
+    x = X.astype(np.float32)
+    large, small = (tg.Tensor(rows) * number + tg.Tensor(rows > 0, dtype=bool) ** number for rows in (x, x[:2]))
+    assert large.dtype == small.dtype
+    close(large[:2], small, 1e-6)
+
+
+def test_a_compiled_step_may_set_a_large_gradient_itself():
+    optimizer = optim.SGD([w := leaf(X)], 0.5)
+
+    def step():
+        w.grad = np.ones(w.shape)
+        optimizer.step()
+
+    tg.jit(step)()
+    close(w, X - 0.5)
 
 
 def test_new_shapes_and_numbers_need_no_new_machine_code():

@@ -30,13 +30,16 @@ def runner(op: Op) -> Callable[..., Any]:
 
 def _on_whole_arrays(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """A large sum's gradient is a broadcast view, and some versions of NumPy multiply those without BLAS."""
-    return function(*[x.copy() if type(x) is np.ndarray and 0 in x.strides else x for x in args], **options)
+    return function(*[x.copy() if _is_broadcast(x) else x for x in args], **options)
+
+
+def _is_broadcast(x: Any) -> bool:
+    return type(x) is np.ndarray and 0 in x.strides and any(n > 1 and not s for n, s in zip(x.shape, x.strides))
 
 
 def fused(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """``function(*args, **options)``, to rounding. It must not write into an array."""
-    lazy = _lazy()
-    return lazy.computed(function(*lazy.deferred(args), **options))
+    return _lazy().run(function, args, options)
 
 
 @functools.cache

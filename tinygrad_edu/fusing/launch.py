@@ -97,14 +97,14 @@ def _prepared(job: Job, forms: tuple[Form, ...], host: target.Target) -> Callabl
 
 
 def add_rows(total: Array, places: Array, rows: Array) -> None:
-    """``np.add.at(total, places, rows)``, for matrices of one dtype and a ``total`` whose rows are packed."""
-    places = np.arange(len(total))[places]  # NumPy checks them, and counts negative ones from the end
+    """``np.add.at(total, places, rows)``, for a ``total`` in C order and ``rows`` of its dtype."""
+    places = np.arange(len(total))[places.ravel()]  # NumPy checks them, and counts negative ones from the end
+    total, rows = total.reshape(len(total), -1), rows.reshape(len(places), -1)
     rows = rows if rows.strides[1] in (0, rows.itemsize) else rows.copy()
     lines = ("array", places.dtype, ()), ("array", rows.dtype, ())
     code = code_for(Kernel(lines, "chosen rows", "add", False, (False, bool(rows.strides[1]))), target.host())
-    _call(
-        code, [*rows.shape, rows.size, 1, *places.strides, 0, *rows.strides, *total.strides], [places, rows, total], []
-    )
+    known = [*rows.shape, rows.size, 1, *places.strides, 0, *rows.strides, *total.strides]
+    _call(code, known, [places, rows, total], [])
 
 
 def _call(code: Any, known: list[int], arrays: list[Array], numbers: list[float]) -> bool:
@@ -140,17 +140,13 @@ def _runs(job: Job, strides: Sequence[Shape], order: list[int]) -> list[Run]:
 def _stores(job: Job, rows: Run, columns: Run) -> Stores | None:
     if not job.axes:
         return "entries"
-    if not columns.is_totalled:
-        return (
-            "columns"
-            if rows.is_totalled and rows.length >= FEWEST_ROWS and job.combine != "multiply" and not job.is_running
-            else None
-        )
     if job.is_running:
-        return "running"
+        return "running" if columns.is_totalled else None
     if job.combine == "multiply":
-        return "rows" if rows.length == 1 or not rows.is_totalled else None
-    return "rows" if columns.length <= LONGEST_SUM else None
+        return "rows" if columns.is_totalled and (rows.length == 1 or not rows.is_totalled) else None
+    if columns.is_totalled:
+        return "rows" if columns.length <= LONGEST_SUM else None
+    return "columns" if rows.is_totalled and rows.length >= FEWEST_ROWS else None
 
 
 def _alike(arrays: Sequence[Array], shape: Shape) -> list[Array]:

@@ -35,7 +35,7 @@ class Lazy(StandIn, Operand, NDArrayOperatorsMixin):
 
     def computed(self) -> Array:
         if self.op != "array":
-            self.op, self.inputs = "array", [_run(self)]
+            self.op, self.inputs = "array", [_launched(self)]
         return self.inputs[0]
 
     def astype(self, dtype: Any) -> Any:
@@ -47,15 +47,11 @@ class Lazy(StandIn, Operand, NDArrayOperatorsMixin):
         axes = tuple(range(self.ndim)) if axis is None else normalize_axis_tuple(axis, self.ndim)
         is_sum = combine == "add" and not running
         terms = _as_operand(self, DOUBLE) if is_sum else self  # so that a long sum rounds no worse than NumPy's
-        fits = axes and terms.dtype in FLOATS
-        out = _run(terms, combine, axes, running) if fits else None
+        out = _launched(terms, combine, axes, running) if axes and terms.dtype in FLOATS else None
+        if out is None and running:
+            return _by_numpy(getattr(np, combine).accumulate, (self, axis), {})
         if out is None:
-            ufunc = getattr(np, combine)
-            return (
-                _by_numpy(ufunc.accumulate, (self, axis), {})
-                if running
-                else _by_numpy(ufunc.reduce, (self, axis), {"keepdims": keepdims})
-            )
+            return _by_numpy(getattr(np, combine).reduce, (self, axis), {"keepdims": keepdims})
         out = out.astype(self.dtype if self.dtype in FLOATS else np.int_, copy=False)
         return deferred(out if keepdims or running else out.squeeze(axes)[()])
 
@@ -80,10 +76,7 @@ class Lazy(StandIn, Operand, NDArrayOperatorsMixin):
             found = self.combined(name, options.get("axis", 0), options.get("keepdims", False))
             return ufunc(found, options["initial"]) if "initial" in options else found
         if method == "at" and name == "add" and _adds_whole_rows(*inputs):
-            total, (places,), _ = inputs
-            return launch.add_rows(
-                total.reshape(len(total), -1), places.ravel(), self.computed().reshape(places.size, -1)
-            )
+            return launch.add_rows(inputs[0], inputs[1][0], self.computed())
         return _by_numpy(getattr(ufunc, method), inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
@@ -111,6 +104,11 @@ class Lazy(StandIn, Operand, NDArrayOperatorsMixin):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+def run(function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
+    options = {name: deferred(x) if type(x) is np.ndarray else x for name, x in options.items()}
+    return computed(function(*deferred(args), **options))
 
 
 def deferred(x: Any) -> Any:
@@ -149,8 +147,9 @@ def _node(op: str, inputs: Sequence[Lazy], dtype: np.dtype[Any]) -> Lazy | None:
 
 @functools.cache
 def _dtypes(ufunc: np.ufunc, *given: Any) -> tuple[np.dtype[Any], ...]:
-    """NumPy's own choice of the operands' types, and of the result's."""
-    return ufunc.resolve_dtypes((*[BOOL if kind is bool else kind for kind in given], *[None] * ufunc.nout))
+    """NumPy's own choice of the operands' types, and of the result's. Python's int and float adapt to the others."""
+    kinds = [kind if kind is int or kind is float else np.result_type(kind) for kind in given]
+    return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))
 
 
 def _entrywise(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
@@ -181,7 +180,7 @@ def _where(mask: Any, *pair: Any) -> Any:
     return found if isinstance(found, Lazy) else _by_numpy(np.where, (mask, *pair), {})
 
 
-def _run(root: Lazy, *totals: Any) -> Any:
+def _launched(root: Lazy, *totals: Any) -> Any:
     lines: list[Line] = []
     loaded: dict[str, list[Any]] = {"array": [], "number": []}
     _list(root, lines, loaded, {})

@@ -39,8 +39,10 @@ def host() -> Target:
     from llvmlite import binding
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")  # how users and job schedulers rein in NumPy and PyTorch
+    cores = min(cores, MOST_CORES, max(int(limit), 1) if limit.isdecimal() else cores)
     try:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every platform, and then goes by the processor's name
         features = ""
-    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features, min(cores, MOST_CORES))
+    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features, cores)
