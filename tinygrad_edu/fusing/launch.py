@@ -15,8 +15,8 @@ from ..native import arithmetic, target
 from ..native.helpers import aligned, shared_team
 from .kernel import PARTS, Kernel, Line, Stores, code_for
 
-ROW = 4096  # one long run is cut into rows of this length, so that the cores can share it and its sum stays accurate
-LONGEST_SUM = 100_000  # a longer row is left to NumPy, whose pairwise sum rounds less
+ROW = 1024  # one long run is cut into rows of this length, so that the cores can share it and its sum stays accurate
+LONGEST_SUM = 5000  # a longer row of float64 is left to NumPy, whose pairwise sum rounds less
 FEWEST_ROWS = 16  # with fewer, NumPy totals each column as fast
 WORTH_SHARING = 40_000  # entries for each core
 
@@ -145,7 +145,8 @@ def _stores(job: Job, rows: Run, columns: Run) -> Stores | None:
     if job.combine == "multiply":
         return "rows" if columns.is_totalled and (rows.length == 1 or not rows.is_totalled) else None
     if columns.is_totalled:
-        return "rows" if columns.length <= LONGEST_SUM else None
+        is_exact_enough = job.combine != "add" or job.lines[-1][0] == "convert" or columns.length <= LONGEST_SUM
+        return "rows" if is_exact_enough else None
     return "columns" if rows.is_totalled and rows.length >= FEWEST_ROWS else None
 
 
