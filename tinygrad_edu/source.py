@@ -17,7 +17,8 @@ import numpy as np
 Instructions = tuple[Any, ...]
 # One call of a module: its label, and the call that it was made within.
 Call: TypeAlias = "tuple[str, Call | None]"
-Place: TypeAlias = "tuple[Instructions, Call | None]"
+# Where a module returns pairs, as in `out, (h, c)`, a result's place ends with its position in each.
+Place: TypeAlias = "tuple[Instructions, Call | None, *tuple[int, ...]]"
 
 NOWHERE: Place = (), None
 NEAREST_FRAMES = 4

@@ -109,3 +109,17 @@ def test_plain_arrays_take_the_name_of_an_equal_variable():
     names = names_of(cost)
     names.name_data(locals())
     assert [data.text for data in names.data.values()] == ["xs[0]", "xs[1]", "xs[2]", "1 - Y"]
+
+
+@pytest.mark.parametrize("options", [{}, {"num_layers": 2, "batch_first": True}])
+def test_a_recurrent_layers_results_take_the_names_that_they_are_unpacked_into(options):
+    x, gru, lstm = np.ones((3, 2, 1)), tg.nn.GRU(1, 2, **options), tg.nn.LSTM(2, 2, **options)
+
+    def encode(x):
+        return gru(x)
+
+    states, last = encode(x)
+    out, (h, c) = lstm(states)
+    root = last.sum() + out.sum() + h.sum() + c.sum()
+    found = [means(root, name) for name in ("states", "last", "out", "h", "c")]
+    assert found == [t.node for t in (states, last, out, h, c)]

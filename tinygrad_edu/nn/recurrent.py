@@ -60,7 +60,7 @@ class Recurrent(Module):
             finals.append([part[-1:] if is_batch else part[-1] for part in states])
         final = tuple(part[0] if len(part) == 1 else shapes.concatenate(part) for part in zip(*finals))
         out = out[:, 0] if not is_batch else out.swapaxes(0, 1) if self.batch_first else out
-        return out, final if len(final) > 1 else final[0]
+        return _marked((out, final if len(final) > 1 else final[0]))
 
     def _steps_first(self, x: Tensor) -> Tensor:
         layout = f"({'batch, steps' if self.batch_first else 'steps, batch'}, {self.input_size})"
@@ -92,6 +92,14 @@ class Recurrent(Module):
         defaults = {"num_layers": 1, "nonlinearity": "tanh", "bias": True, "batch_first": False}
         changed = [f", {name}={getattr(self, name)!r}" for name, v in defaults.items() if getattr(self, name, v) != v]
         return f"{self.input_size}, {self.hidden_size}{''.join(changed)}"
+
+
+def _marked(result: Any, *path: int) -> Any:
+    """Tell each Tensor where it stands in the result, so that it gets its name from `out, h = layer(x)`."""
+    if isinstance(result, tuple):
+        return tuple([_marked(part, *path, i) for i, part in enumerate(result)])
+    result.node.place = *result.node.place[:2], *path
+    return result
 
 
 def _from_inputs(x: Tensor, w_ih: Tensor, biases: tuple[Tensor, ...]) -> Tensor:

@@ -16,7 +16,7 @@ from ..graph import Node, walk
 from ..ops import elementwise, indexing
 from . import patterns
 from .data import Data, named_data
-from .variables import assigned_to
+from .variables import assigned_to, within_pairs
 
 _NUMBERED = re.compile(r"(.*?)(?:\[(\d+)\]|_?(\d+))", re.DOTALL)
 _AMENDMENTS = (elementwise.add, elementwise.subtract, indexing.setitem)
@@ -101,7 +101,8 @@ class Names:
             if node.op is indexing.setitem:  # Z[:, j] += b makes a new Z
                 known[node] = known.get(node.inputs[0], [])
             elif node.op or not (node.leaf and node.leaf.path):
-                known[node] = list(dict.fromkeys(itertools.chain(*assigned_to(node.place[0])[::-1])))
+                by_frame = assigned_to(node.place[0], within_pairs(node.place[2:]))
+                known[node] = list(dict.fromkeys(itertools.chain(*by_frame[::-1])))
         return iter(known.items())
 
     def _layer_names(self, named: Mapping[Node, list[Any]]) -> list[tuple[Node, str]]:
@@ -170,6 +171,9 @@ def _results(nodes: list[Node]) -> Iterator[Node]:
     placed = (node for node in nodes if node.place[0])
     for _, group in itertools.groupby(placed, lambda node: node.place[0]):
         run = list(group)
+        if parts := [node for node in run if node.place[2:]]:
+            yield from parts
+            continue
         if run[0].place[1]:  # one call of a module of ours gives all of its ops the very same tuple
             calls = [list(call) for _, call in itertools.groupby(run, lambda node: id(node.place[0]))]
             if len(calls) < len(run):

@@ -45,6 +45,14 @@ def assigned_to(instructions: Instructions, value: Any = RESULT) -> list[list[st
     return found
 
 
+def within_pairs(path: tuple[int, ...]) -> Any:
+    """The result, at these positions in nested pairs."""
+    value = RESULT
+    for position in reversed(path):
+        value = (None, value) if position else (value, None)
+    return value
+
+
 def _holds_result(value: Any) -> bool:
     return value in (RESULT, LIST_OF_RESULTS) or (isinstance(value, tuple) and any(map(_holds_result, value)))
 
