@@ -19,6 +19,10 @@ LARGE = 100_000  # entries, from which the passes over an array cost more than t
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
+# glibc hands large blocks back to the system as they are freed, and the page faults of the next step then cost more
+# than its arithmetic. Once it has seen a block of this size freed, it keeps up to twice as much for use again.
+np.empty(30_000_000, np.uint8)
+
 
 class StandIn:
     """Takes an array's place inside Tensors, to observe what is computed from it. It has an array's methods."""

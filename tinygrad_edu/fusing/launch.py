@@ -20,10 +20,6 @@ LONGEST_SUM = 5000  # a longer row of float64 is left to NumPy, whose pairwise s
 FEWEST_ROWS = 16  # with fewer, NumPy totals each column as fast
 WORTH_SHARING = 40_000  # entries for each core
 
-# glibc hands large blocks back to the system as they are freed, and the page faults of the next step then cost more
-# than its arithmetic. Once it has seen a block of this size freed, it keeps up to twice as much for use again.
-np.empty(30_000_000, np.uint8)
-
 Shape = tuple[int, ...]
 Form = tuple[Shape, Shape, int]  # an array's shape, strides and itemsize
 
