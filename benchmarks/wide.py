@@ -1,7 +1,7 @@
 """Time every op, layer, loss, optimiser and tool on a small input, a usual one, and ten times that.
 
 Ops, layers and losses run forward and backward in float32. Where PyTorch has the same thing, each cell also gives its
-time over ours. The last column is how our time grows from the usual input to ten times that.
+time over ours. The last column is how our time grows from the last size but one to the last.
 """
 
 from __future__ import annotations
@@ -22,7 +22,6 @@ import tinygrad_edu as tg
 from tinygrad_edu import models
 
 Job = Callable[[], object]
-SIZES = ((8, 8), (256, 256), (2560, 256))  # rows and columns
 rng = np.random.default_rng(0)
 
 
@@ -146,10 +145,15 @@ def rows(folder: Path) -> Iterator[tuple[str, Callable[..., Job], list[Any]]]:
         yield name, functools.partial(tool_job, name, folder), [tg]
 
 
-def microseconds(job: Job) -> float:
+def microseconds(jobs: list[Job], rounds: int) -> list[float]:
+    """Each job's median, over rounds in which they take turns."""
+    return [statistics.median(times) for times in zip(*[[*map(one_round, jobs)] for _ in range(rounds)])]
+
+
+def one_round(job: Job) -> float:
     job()  # the first call may compile
     time.sleep(0.12)  # the other library's threads spin for a while
-    times, end = list[float](), time.perf_counter() + 0.12
+    times, end = list[float](), time.perf_counter() + 0.06
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
         job()
@@ -157,24 +161,42 @@ def microseconds(job: Job) -> float:
     return statistics.median(times[len(times) // 3 :]) * 1e6
 
 
+def compiled(job: Job) -> Job:
+    step = tg.jit(getattr(job, "for_compiling", job))
+    for _ in range(3):
+        step()
+    return step
+
+
+def summary(titles: list[str], ratios: dict[str, list[float]]) -> Iterator[str]:
+    yield "| Input | Median ratio | Ahead | At most 2× behind | The worst |\n|---|---|---|---|---|"
+    for title, column in zip(titles, zip(*ratios.values())):
+        worst = ", ".join(f"`{name}` {ratio:.2f}×" for ratio, name in sorted(zip(column, ratios))[:5])
+        ahead, near = (sum(ratio >= least for ratio in column) for least in (1, 0.5))
+        yield f"| {title} | {statistics.median(column):.2f}× | {ahead} | {near} | {worst} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="all by default")
-    names = parser.parse_args().names
-    print("| µs | Small | Usual | Ten times that | The same, compiled | Growth |\n|---|---|---|---|---|---|")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--sizes", nargs="+", default=["8x8", "256x256", "2560x256"], help="rows x columns")
+    args = parser.parse_args()
+    sizes, titles = [tuple(map(int, size.split("x"))) for size in args.sizes], [*args.sizes, "the last, compiled"]
+    ratios = {}
+    print(f"| µs | {' | '.join(titles)} | Growth |\n{'|---' * (len(titles) + 2)}|")
     with tempfile.TemporaryDirectory() as folder:
         for name, build, libraries in rows(Path(folder)):
-            if not names or name in names:
-                times = [[microseconds(build(library, *size)) for library in libraries] for size in SIZES]
+            if not args.names or name in args.names:
+                times = [microseconds([build(library, *size) for library in libraries], args.rounds) for size in sizes]
+                growth = times[-1][0] / times[-2][0]
                 if torch in libraries:
-                    job = build(tg, *SIZES[-1])
-                    step = tg.jit(getattr(job, "for_compiling", job))
-                    for _ in range(3):
-                        step()
-                    times.append([microseconds(step), times[-1][1]])
+                    times.append([*microseconds([compiled(build(tg, *sizes[-1]))], args.rounds), times[-1][1]])
+                    ratios[name] = [theirs / ours for ours, theirs in times]
                 cells = [f"{ours:.0f}" + "".join(f" ({t / ours:.2f}×)" for t in theirs) for ours, *theirs in times]
-                cells += [""] * (4 - len(cells))
-                print(f"| `{name}` | {' | '.join(cells)} | {times[2][0] / times[1][0]:.0f}× |", flush=True)
+                cells += [""] * (len(titles) - len(cells))
+                print(f"| `{name}` | {' | '.join(cells)} | {growth:.0f}× |", flush=True)
+    print(f"\nOf {len(ratios)} beside PyTorch:\n", *summary(titles, ratios), sep="\n")
 
 
 if __name__ == "__main__":

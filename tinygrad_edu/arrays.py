@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import math
-import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -108,8 +108,10 @@ def _require_numbers(array: Array) -> None:
             )
 
 
-# By their ids, large arrays whose entries were seen to be finite as they were written.
-known_finite: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+class Written:
+    """A fused loop sees whether entries are finite as it writes them, which saves ``is_finite`` its own pass."""
+
+    last_finite: Callable[[], Array | None] = type(None)  # a weak reference
 
 
 def is_finite(array: Any) -> bool:
@@ -119,7 +121,7 @@ def is_finite(array: Any) -> bool:
     if not (ndim := array.ndim):
         return math.isfinite(array)
     if array.size >= LARGE:
-        if id(array) in known_finite:
+        if array is Written.last_finite():
             return True
         # Undo broadcasts and reversals, which ravel would copy.
         array = array[tuple(slice(None, None, np.sign(stride)) if stride else slice(1) for stride in array.strides)]

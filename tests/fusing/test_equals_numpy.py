@@ -121,7 +121,7 @@ def test_inf_and_nan_come_out_and_warn_alike(function, dtype):
 def test_one_bad_entry_anywhere_is_noticed(at, odd, monkeypatch):
     monkeypatch.setattr(arrays, "LARGE", 2)
     x = np.ones(70)
-    assert id(clean := fused(np.divide, 1, x)) in arrays.known_finite  # though the unused lanes divide by zero
+    assert (clean := fused(np.divide, 1, x)) is arrays.Written.last_finite()  # though the unused lanes divide by zero
     assert arrays.is_finite(clean)
     x[at] = odd
     assert not arrays.is_finite(fused(np.negative, x))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import struct
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, known_finite
+from ..arrays import Array, Written
 from ..native import arithmetic, target
 from ..native.helpers import aligned, shared_team
 from .kernel import PARTS, Kernel, Line, Stores, code_for
@@ -83,7 +84,7 @@ def _prepared(job: Job, forms: tuple[Form, ...], host: target.Target) -> Callabl
             subtotals = np.empty((across.length, 1), dtype)
         else:
             if _call(code, known, [*arrays, out], numbers) and stores == "entries":
-                known_finite[id(out)] = out
+                Written.last_finite = weakref.ref(out)
             return out
         _call(code, known, [*arrays, subtotals], numbers)
         getattr(np, job.combine).reduce(subtotals, out=out.transpose(order).reshape(-1))

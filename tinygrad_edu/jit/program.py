@@ -90,7 +90,7 @@ def evaluate(op: str, option: Any, *xs: Any) -> Any:
         case "slice":  # for each axis, a range
             return xs[0][(*(slice(r.start, None if r.stop < 0 else r.stop, r.step) for r in option), ...)]
         case "windows":
-            return windows.windows.forward(xs[0], *option)
+            return windows.view(xs[0], *option)
         case "product":
             return np.einsum(option, *xs, optimize=xs[0].size + xs[1].size > 2000)
         case "spread":  # a product that gives windows, added up in their places

@@ -13,7 +13,7 @@ import numpy as np
 MOST_CORES = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
     triple: str
     cpu: str

@@ -48,9 +48,14 @@ def _slid_over(planes: Array, size: Pair, stride: Pair, dilation: Pair) -> Array
     return np.ndarray(shape, planes.dtype, planes, 0, strides)
 
 
-def _windows(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
+def view(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
     """Entry [i, j, n, c, y, x] is entry (i, j) of the window at place (y, x)."""
     return _slid_over(_planes(x), size, stride, dilation).transpose(0, 1, 5, 2, 3, 4)
+
+
+def _windows(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
+    """As ``view``, but copied out, so that entry (i, j) of all the windows is one long run."""
+    return _slid_over(_planes(x), size, stride, dilation).copy().transpose(0, 1, 5, 2, 3, 4)
 
 
 def _overlap_add(patches: Array, shape: tuple[int, ...], stride: Pair, dilation: Pair) -> Array:
