@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import gc
 import statistics
 import tempfile
 import time
@@ -184,6 +185,7 @@ def main() -> None:
     args = parser.parse_args()
     sizes, titles = [tuple(map(int, size.split("x"))) for size in args.sizes], [*args.sizes, "the last, compiled"]
     ratios = {}
+    gc.freeze()  # or the collector would search all of PyTorch's objects on our time
     print(f"| µs | {' | '.join(titles)} | Growth |\n{'|---' * (len(titles) + 2)}|")
     with tempfile.TemporaryDirectory() as folder:
         for name, build, libraries in rows(Path(folder)):

@@ -12,7 +12,7 @@ import numpy as np
 from ..arrays import Array
 from ..op import Op
 from .elementwise import relu, sigmoid
-from .reductions import log_softmax, softmax
+from .reductions import shift_down, softmax
 
 
 def total(terms: Array, over: int | None) -> Array:
@@ -43,6 +43,12 @@ l2_penalty = Op(
 )
 
 
+def _cross_entropy(z: Array, labels: Array, over: int | None) -> Array:
+    shifted, top = shift_down(z, 1)
+    chosen = z[np.arange(len(z)), labels.astype(np.intp)] - top[:, 0]
+    return total(np.log(np.exp(shifted).sum(1)) - chosen, over)
+
+
 one_hot = Op(
     "one_hot",
     forward=lambda labels, classes: labels[:, None] == np.arange(classes, dtype=labels.dtype)[None],
@@ -51,7 +57,7 @@ one_hot = Op(
 )
 cross_entropy = Op(
     "cross_entropy",
-    forward=lambda z, labels, over: total(-log_softmax(z)[np.arange(len(z)), labels.astype(np.intp)], over),
+    forward=_cross_entropy,
     vjps=[
         lambda g, out, z, labels, over: _each(g, over)[..., None] * (softmax(z) - one_hot(labels, classes=z.shape[1])),
         lambda g, out, z, labels, over: np.zeros_like(labels),

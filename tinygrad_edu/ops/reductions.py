@@ -82,7 +82,7 @@ def _cumsum_rule(g: Any, out: Any, x: Any, axis: int) -> Any:
     return g[backwards].cumsum(axis)[backwards]
 
 
-def _shifted(x: Array, axis: Any) -> tuple[Array, Array]:
+def shift_down(x: Array, axis: Any) -> tuple[Array, Array]:
     """``x`` less its largest entry, so that exp cannot overflow, and that entry."""
     most = np.finfo(x.dtype).max  # the shift stays finite, since inf - inf would be NaN
     top = np.minimum(np.maximum.reduce(x, axis, keepdims=True, initial=-most), most)
@@ -90,18 +90,18 @@ def _shifted(x: Array, axis: Any) -> tuple[Array, Array]:
 
 
 def _logsumexp_forward(x: Array, axis: Any, keepdims: bool) -> Array:
-    shifted, top = _shifted(x, axis)
+    shifted, top = shift_down(x, axis)
     out = np.log(np.exp(shifted).sum(axis, keepdims=True)) + top
     return out if keepdims else out.squeeze(axis)
 
 
 def _softmax_forward(z: Array, axis: Any) -> Array:
-    powers = np.exp(_shifted(z, axis)[0])
+    powers = np.exp(shift_down(z, axis)[0])
     return powers / powers.sum(axis, keepdims=True)
 
 
 def _log_softmax_forward(z: Array, axis: Any) -> Array:
-    shifted = _shifted(z, axis)[0]
+    shifted = shift_down(z, axis)[0]
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
