@@ -99,7 +99,8 @@ def add_rows(total: Array, places: Array, rows: Array) -> None:
     total, rows = total.reshape(len(total), -1), rows.reshape(len(places), -1)
     rows = rows if rows.strides[1] in (0, rows.itemsize) else rows.copy()
     lines = ("array", places.dtype, ()), ("array", rows.dtype, ())
-    code = code_for(Kernel(lines, "chosen rows", "add", False, (False, bool(rows.strides[1]))), target.host())
+    is_serial = rows.shape[1] < 4  # a vector that is stored in part is slow to load again
+    code = code_for(Kernel(lines, "chosen rows", "add", is_serial, (False, bool(rows.strides[1]))), target.host())
     known = [*rows.shape, rows.size, 1, *places.strides, 0, *rows.strides, *total.strides]
     _call(code, known, [places, rows, total], [])
 

@@ -171,7 +171,7 @@ def _entrywise(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
 
 def _adds_whole_rows(total: Array, index: tuple[Any, ...], rows: Lazy) -> bool:
     is_fit = len(index) == 1 and index[0].dtype.kind in "iu" and rows.shape == index[0].shape + total.shape[1:]
-    return is_fit and total.flags.c_contiguous and total.dtype == rows.dtype in FLOATS
+    return is_fit and total.ndim > 1 and total.flags.c_contiguous and total.dtype == rows.dtype in FLOATS
 
 
 def _where(mask: Any, *pair: Any) -> Any:
