@@ -1,6 +1,7 @@
 """Awkward arrays through every op, and long runs."""
 
 import gc
+import signal
 import threading
 import tracemalloc
 
@@ -9,10 +10,12 @@ import pytest
 from helpers import close, leaf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from llvmlite import binding
 from op_cases import CASES
 
 import tinygrad_edu as tg
 from tinygrad_edu import models, optim
+from tinygrad_edu.native import llvm, target
 from tinygrad_edu.nn import functional as F
 
 
@@ -77,3 +80,23 @@ def test_a_thread_under_no_grad_does_not_stop_another_from_training():
         thread.join()
     assert history.loss[-1] < 0.01
     assert seen == {False}
+
+
+def test_ctrl_c_waits_until_llvm_has_finished(monkeypatch):
+    """Interrupted halfway, llvmlite would free a module twice, and the process would abort."""
+    create, made = binding.create_mcjit_compiler, []
+
+    def interrupted(*args):
+        signal.raise_signal(signal.SIGINT)
+        made.append(create(*args))
+        return made[0]
+
+    monkeypatch.setattr(binding, "create_mcjit_compiler", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            llvm.function_of("define void @f() { ret void }", "f", target.host(), None)
+        assert made
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)

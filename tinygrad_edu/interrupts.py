@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 
@@ -13,3 +16,19 @@ def see_through(change: Callable[..., None], *args: Any) -> None:
     except BaseException:
         change(*args)
         raise
+
+
+@contextlib.contextmanager
+def held_back() -> Iterator[None]:
+    """For a change that cannot be repeated: Ctrl-C takes effect at the end of this block."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield  # nothing here can be interrupted
+        return
+    caught = []
+    handler = signal.signal(signal.SIGINT, lambda *_: caught.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            signal.raise_signal(signal.SIGINT)

@@ -81,6 +81,14 @@ def test_arrays_of_any_layout(data, shape):
     assert assert_agrees(lambda: fused(expressions, a, b), TOLERANCE[a.dtype.type]) >= 3
 
 
+@pytest.mark.parametrize("ufunc", [np.add, np.maximum, np.minimum])
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("columns", [3, 16, 37])
+def test_totals_of_columns(ufunc, sign, columns):
+    x = sign * np.random.default_rng(0).uniform(1, 2, (50, columns))
+    assert assert_agrees(lambda: [fused(ufunc.reduce, x, 0), fused(ufunc.reduce, x.T, 1)], 1e-13) == 2
+
+
 @settings(max_examples=30)
 @given(shapes, shapes, dtypes, st.sampled_from([np.int8, np.uint8, np.int64]))
 def test_rows_that_are_read_more_than_once(table_shape, index_shape, dtype, kind):

@@ -9,6 +9,7 @@ from typing import Any
 
 from llvmlite import binding
 
+from ..interrupts import held_back
 from .target import Target
 
 _lock = threading.RLock()
@@ -33,7 +34,7 @@ def parsed(text: str, target: Target) -> tuple[Any, Any]:
 
 def function_of(text: str, name: str, target: Target, result: Any, *arguments: Any) -> Any:
     """The IR is already vectorised and tiled, so it goes straight to LLVM's code generator."""
-    with _lock:
+    with _lock, held_back():  # interrupted as its engine takes the module over, llvmlite would free that twice
         engine = binding.create_mcjit_compiler(*parsed(text, target))
         engine.finalize_object()
         function: Any = ctypes.CFUNCTYPE(result, *arguments)(engine.get_function_address(name))
