@@ -118,13 +118,13 @@ def is_finite(array: Any) -> bool:
     """Whether no entry is inf or NaN. For inner loops, under QUIET."""
     if type(array) is not np.ndarray:
         return math.isfinite(array) if isinstance(array, np.generic) else bool(np.isfinite(array).all())
-    if not (ndim := array.ndim):
-        return math.isfinite(array)
-    if array.size >= LARGE:
+    if (size := array.size) == 1:
+        return math.isfinite(array.item())
+    if size >= LARGE:
         if array is Written.last_finite():
             return True
         # Undo broadcasts and reversals, which ravel would copy.
         array = array[tuple(slice(None, None, np.sign(stride)) if stride else slice(1) for stride in array.strides)]
-    flat = array if ndim == 1 else array.ravel("K")
+    flat = array.ravel("K")
     # A dot product is the fastest pass over an array. It can overflow, so only its "yes" is trusted.
     return math.isfinite(flat.dot(flat)) or bool(np.isfinite(flat).all())

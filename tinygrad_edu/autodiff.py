@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Container, Sequence
 from operator import add, call
 from typing import Any
 
 import numpy as np
 
-from . import arrays, fusing, nonfinite, source
-from .arrays import QUIET, Array, as_is, is_finite
+from . import fusing, nonfinite, source
+from .arrays import QUIET, Array, as_is, is_finite, is_large
 from .graph import Node, mode, walk
 from .ops.indexing import getitem, scatter
 from .ops.shapes import unbroadcast
@@ -40,41 +39,41 @@ def _reverse_pass(root: Node, seed: Any, wanted: Container[Node] | None, lift: L
     reads: dict[Node, list[tuple[Any, Any]]] = {}  # for each x, the gradient and the index of every x[index]
     all_finite = is_finite(root.value) and is_finite(seed.numpy() if lift else seed)
     on_arrays = not (lift or mode.evaluate)
-    sum_to, large = (unbroadcast.forward, arrays.LARGE) if on_arrays else (unbroadcast, math.inf)
+    sum_to = unbroadcast.forward if on_arrays else unbroadcast
 
     for node in reversed(walk(root)):  # youngest first, so a gradient is complete before it is passed on
         if reads and node in reads:  # scattered together, so that n reads of x[i] cost n and not n²
             pieces, indices = zip(*reads.pop(node))
-            run = fusing.fused if pieces[0].size >= large else call
+            run = fusing.fused if on_arrays and is_large(pieces[0].shape) else call
             share = run(scatter, *pieces, indices=indices, shape=node.value.shape)
             grads[node] = grads[node] + share if node in grads else share
-        if node.op is None or node not in grads:
+        if (op := node.op) is None or node not in grads:
             continue
         g, out, inputs = grads[node], node.value, node.args
         if lift:
             out, inputs = lift(node), [lift(x) for x in node.inputs]
         elif g.ndim:
             g.setflags(False)  # read-only: other nodes may hold this same array
+        run = fusing.runner(op) if node.is_large and on_arrays else call
 
         for position, x in enumerate(node.inputs):
             if not x.requires_grad or (wanted is not None and x not in wanted):
                 continue
-            if node.op is getitem:
+            if op is getitem:
                 reads.setdefault(x, []).append((g, node.options["index"]))
                 continue
-            run = fusing.runner(node.op) if x.value.size >= large or g.size >= large else call
             try:
                 share = run(local_gradient, node, position, g, out, inputs)
                 if lift and not isinstance(share, type(out)):  # a rule may answer with a constant
                     share = lift(Node(as_is(share)))
-                if share is not g and not node.op.moves and not is_finite(share.numpy() if lift else share):
+                if share is not g and not op.moves and not is_finite(share.numpy() if lift else share):
                     share = nonfinite.mask_zeros(share, local_gradient, node, position, g, out, inputs)
                     all_finite = False
                 if share.shape != x.value.shape:  # an entry that was broadcast gets the sum over its uses
                     share = run(sum_to, share, shape=x.value.shape)
             except Exception as error:
                 error.add_note(
-                    f"This was in the rule for input {position} of {node.op}, called at "
+                    f"This was in the rule for input {position} of {op}, called at "
                     f"{source.describe(node.place)}. It must return a gradient of shape {x.value.shape}."
                 )
                 raise
