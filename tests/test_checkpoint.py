@@ -70,6 +70,14 @@ def test_a_file_of_version_1_opens_whole():
     assert generator().random_sample() == np.random.RandomState(7).random_sample()
 
 
+def test_a_pickle_from_the_first_release_trains_on():
+    """It holds a model, its optimiser, a gradient that is not yet applied, and the data."""
+    model, optimizer, x = pickle.loads(Path(__file__).with_name("version_0_1_0.pickle").read_bytes())
+    optimizer.step()
+    close(model(x).ravel(), [-0.069596147903396, -0.22765067898488897, 0.12632134150241728], 1e-7)
+    assert x.name == "x"
+
+
 def test_without_an_optimiser_the_file_holds_the_state_dict_alone(tmp_path):
     model = nn.Sequential(nn.Linear(2, 3, dtype=np.float32), nn.BatchNorm1d(3))
     model[0].weight.data = np.arange(6).reshape(2, 3).T  # column-major in memory
