@@ -105,6 +105,13 @@ if __name__ == "__main__":
         for number in ("5", "6", "7", "8", "9b"):
             ours, theirs = (pool.submit(peak_of_steps, number, is_ours).result() for is_ours in (True, False))
             print(f"Peak memory of workload {number}: {ours:.1f} MB, PyTorch {theirs:.1f} MB")
-        jobs = [(first_large_call,), (long_run, False), (long_run, True), (kept_losses,), (chain, 100_000), (chain, 1_000_000)]
+        jobs = [
+            (first_large_call,),
+            (long_run, False),
+            (long_run, True),
+            (kept_losses,),
+            (chain, 100_000),
+            (chain, 1_000_000),
+        ]
         for job in [*jobs, (sequence, 1000), (sequence, 10_000), (tree, 500), (tree, 5000)]:
             print(pool.submit(*job).result(), flush=True)

@@ -164,8 +164,11 @@ def one_round(job: Job) -> float:
 
 def compiled(job: Job) -> Job:
     step = tg.jit(getattr(job, "for_compiling", job))
-    for _ in range(3):
-        step()
+    try:
+        for _ in range(3):
+            step()
+    except tg.TraceError:  # a long loop is past the compiler's limit, and so stays plain
+        return job
     return step
 
 

@@ -105,10 +105,12 @@ class Optimizer:
                 updates.append((p, value, state))
         return updates
 
-    def _fused_update(self, *args: Any) -> tuple[Array, State]:
-        if type(self) not in (SGD, Adam, AdamW) or mode.evaluate:  # a user's own code may need real arrays
+    def _fused_update(self, value: Array, grad: Array, state: State, group: Group) -> tuple[Array, State]:
+        args = value, grad, state, group
+        is_light = not state and value.size < 4 * arrays.LARGE  # plain SGD is two passes, which NumPy does as soon
+        if is_light or type(self) not in (SGD, Adam, AdamW) or mode.evaluate:  # a user's code may need real arrays
             return self.update(*args)
-        return fusing.fused(lambda *args: self.update(*args)[::-1], *args)[::-1]  # the state first: the value uses it
+        return fusing.fused(lambda *xs: self.update(*xs)[::-1], *args)[::-1]  # the state first: the value uses it
 
     def _commit(self, updates: list[tuple[Tensor, Array, State]]) -> None:
         for p, value, state in updates:

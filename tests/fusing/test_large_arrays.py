@@ -47,14 +47,14 @@ def test_any_kind_of_number_means_what_it_does_on_a_small_array(number):
 
 
 def test_a_compiled_step_may_set_a_large_gradient_itself():
-    optimizer = optim.SGD([w := leaf(X)], 0.5)
+    optimizer = optim.SGD([w := leaf(x := np.tile(X, 4))], 0.5)
 
     def step():
         w.grad = np.ones(w.shape)
         optimizer.step()
 
     tg.jit(step)()
-    close(w, X - 0.5)
+    close(w, x - 0.5)
 
 
 def test_new_shapes_and_numbers_need_no_new_machine_code():
@@ -105,7 +105,7 @@ def test_a_users_op_and_optimiser_get_real_arrays():
             return value, state
 
     op = tg.Op("same", lambda x: seen.append(x) or x, [lambda g, out, x: seen.extend([g, out, x]) or g])
-    op(w := leaf(X)).sum().backward()
+    op(w := leaf(np.tile(X, 4))).sum().backward()
     Mine([w]).step()
     assert [type(x) for x in seen] == [np.ndarray] * 6
 
