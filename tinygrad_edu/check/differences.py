@@ -159,7 +159,7 @@ class _Check:
         label = self.labels[i]
         row = Row(label, label if " " in label else f"d{label}", "ok", error=error, ours=grad, node=leaf)
         if not missed and is_faint:
-            row.status = "wrong" if self.rule_faults else "ok"
+            row.status, row.error = "wrong" if self.rule_faults else "ok", None
             row.note = f"at most {largest(grad):.1g}, too small for differences, so each op's rules were checked alone"
         if not missed:
             return row

@@ -71,7 +71,7 @@ def table(lines: Iterable[str], align: str = "CENTER") -> str:
 
 def numbers(value: Any) -> list[str]:
     """A small array whole, row by row, and a large one by its range."""
-    array = np.asarray(value, float)
+    array = np.asarray(value, float) + 0.0  # which turns -0 into 0
     if not array.size:
         return ["empty"]
     if array.size == 1:

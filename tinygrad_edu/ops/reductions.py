@@ -148,12 +148,12 @@ def _squares(x: Any, axis: Axes, keepdims: bool, over: int) -> Any:
 
 
 def _var_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool, over: int) -> Any:
-    return _aligned(g / (over / 2), x, axis, keepdims) * (x - _average(x, axis))
+    return _aligned(g / (over / 2), x, axis, keepdims) * (x - mean(x, axis, keepdims=True))
 
 
 def _std_rule(g: Any, out: Any, x: Any, axis: Axes, **options: Any) -> Any:
     # Centred twice over. Of equal entries, once would leave the mean's rounding error, and `out` is no larger.
-    return _var_rule(g / (2 * out + (out == 0)), out, x - _average(x, axis), axis, **options)
+    return _var_rule(g / (2 * out + (out == 0)), out, x - mean(x, axis, keepdims=True), axis, **options)
 
 
 _DEVIATIONS_CODE = "np.sum(({0} - np.mean({0}, {axis}, keepdims=True)) ** 2, {axis}, keepdims={keepdims}) / {over}"
