@@ -32,6 +32,10 @@ def _reshaped_like(function: Function) -> Function:
     return lambda x: shapes.reshape(x, function(shapes.outline(np.shape(x))).shape)
 
 
+def _reshape(x: Any, shape: Any = None, *, newshape: Any = None) -> Any:
+    return shapes.reshape(x, newshape if shape is None else shape)  # NumPy 2.0 has the longer name
+
+
 def _moveaxis(x: Any, source: Any, destination: Any) -> Any:
     labelled = shapes.outline(range(x.ndim))  # axis i has length i
     return shapes.transpose(x, np.moveaxis(labelled, source, destination).shape)
@@ -117,7 +121,7 @@ FUNCTIONS: dict[Function, Function] = {
     np.where: _where,
     np.clip: _clip,
     np.copy: lambda x: shapes.copy(x),
-    np.reshape: shapes.reshape,
+    np.reshape: _reshape,
     np.ravel: shapes.ravel,
     np.transpose: shapes.transpose,
     np.swapaxes: shapes.swapaxes,
