@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from ..op import Op
-from ..ops import elementwise, indexing, losses, reductions, shapes, windows
+from ..ops import elementwise, indexing, losses, ops_in, reductions, shapes, windows
 
 # A user's own op is not among them: its code may need real arrays.
-OPS = {op for family in (elementwise, reductions, losses) for op in vars(family).values() if isinstance(op, Op)}
+OPS = ops_in(elementwise, reductions, losses)
 OPS |= {indexing.scatter, shapes.unbroadcast, windows.max_pool, windows.avg_pool}
 
 

@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .. import arrays, fusing
 from ..arrays import FLOATS, Array, StandIn
 from ..native import primitives
 from ..op import Op, Operand
+from ..ops.reductions import axes_of
 from . import launch
 from .kernel import Line
 
@@ -44,7 +44,7 @@ class Lazy(StandIn, Operand, NDArrayOperatorsMixin):
 
     def combined(self, combine: str, axis: Any, keepdims: bool = False, running: bool = False) -> Any:
         """Its entries, added, multiplied or compared along some axes."""
-        axes = tuple(range(self.ndim)) if axis is None else normalize_axis_tuple(axis, self.ndim)
+        axes = axes_of(self, axis)
         is_sum = combine == "add" and not running
         terms = _as_operand(self, DOUBLE) if is_sum else self  # so that a long sum rounds no worse than NumPy's
         out = _launched(terms, combine, axes, running) if axes and terms.dtype in FLOATS else None

@@ -100,7 +100,7 @@ def _bands(x: Array, size: Pair, stride: Pair, dilation: Pair) -> Iterator[tuple
 
 def _as_matrix(images: Array) -> Array:
     """A row for each channel."""
-    return images.transpose(1, 2, 3, 0).reshape(images.shape[1], -1)
+    return _planes(images).reshape(images.shape[1], -1)
 
 
 def _convolve(x: Array, w: Array, stride: Pair, dilation: Pair) -> Array:

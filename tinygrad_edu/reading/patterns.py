@@ -11,12 +11,12 @@ import numpy as np
 from ..arrays import QUIET
 from ..graph import Node
 from ..op import Op
-from ..ops import elementwise, linalg, losses, reductions
+from ..ops import elementwise, linalg, losses, ops_in, reductions
 
 Uses = dict[Node, list[tuple[Node, int]]]
 
-ENTRYWISE = frozenset(op for op in vars(elementwise).values() if isinstance(op, Op))
-LOSSES = frozenset(op for op in vars(losses).values() if isinstance(op, Op) and op.vjps and not op.variadic) - ENTRYWISE
+ENTRYWISE = ops_in(elementwise)
+LOSSES = frozenset(op for op in ops_in(losses) if op.vjps and not op.variadic) - ENTRYWISE
 CROSS_ENTROPIES = LOSSES - {losses.squared_error}
 SOFTMAX = reductions._softmax
 ACTIVATIONS = {op.name: op for op in ENTRYWISE if op.name in ("sigmoid", "tanh", "relu", "softplus", "leaky_relu")}

@@ -16,7 +16,7 @@ from ...arrays import FLOATS, QUIET, as_array
 from ...graph import as_floats
 from ...native.primitives import ENTRYWISE, ON_MASKS, ONE_BY_ONE, POWERS, SPELLED_OUT
 from ...op import Op
-from ...ops import elementwise, indexing, linalg, losses, recurrent, reductions, shapes, windows
+from ...ops import elementwise, indexing, linalg, losses, ops_in, recurrent, reductions, shapes, windows
 from ..errors import TraceError
 from ..program import Loop, run_loop
 from .calls import call
@@ -290,12 +290,7 @@ OPS: dict[Op, Callable[..., Any]] = {
         "spread", ("noyx,ocij->ijncyx", shape, (w.shape[2:], stride, dilation)), g, w
     ),
 }
-BUILT_IN = frozenset(
-    op
-    for family in (elementwise, indexing, linalg, losses, recurrent, reductions, shapes, windows)
-    for op in vars(family).values()
-    if isinstance(op, Op)
-)
+BUILT_IN = ops_in(elementwise, indexing, linalg, losses, recurrent, reductions, shapes, windows)
 
 
 def evaluate(op: Op, args: Sequence[Any], options: dict[str, Any]) -> Traced:
