@@ -38,10 +38,6 @@ class Lazy(StandIn, Operand, NDArrayOperatorsMixin):
             self.op, self.inputs = "array", [_launched(self)]
         return self.inputs[0]
 
-    def astype(self, dtype: Any) -> Any:
-        dtype = np.dtype(dtype)
-        return _as_operand(self, dtype) if dtype in FLOATS else self.computed().astype(dtype)
-
     def combined(self, combine: str, axis: Any, keepdims: bool = False, running: bool = False) -> Any:
         """Its entries, added, multiplied or compared along some axes."""
         axes = axes_of(self, axis)
@@ -62,7 +58,7 @@ class Lazy(StandIn, Operand, NDArrayOperatorsMixin):
         return self.combined("maximum", axis, keepdims)
 
     def cumsum(self, axis: int) -> Any:
-        return self.combined("add", axis, running=True) if self.dtype in FLOATS else self.computed().cumsum(axis)
+        return self.combined("add", axis, running=True)
 
     def apply(self, op: Op, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
         return op.forward(*inputs, **options) if op in fusing.OPS else _by_numpy(op.forward, inputs, options)
@@ -202,7 +198,6 @@ def _list(x: Lazy, lines: list[Line], loaded: dict[str, list[Any]], places: dict
 _COMBINING = ("add", "multiply", "maximum", "minimum")
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: _where,
-    np.shape: lambda x: x.shape,
     np.cumsum: Lazy.cumsum,
     np.vdot: lambda a, b: (a * b).sum(),
 }
