@@ -11,7 +11,7 @@ from learner import problem
 
 import tinygrad_edu as tg
 from tinygrad_edu import models, nn
-from tinygrad_edu.explain import boxes
+from tinygrad_edu.explain import boxes, labels
 
 settings.register_profile("drawing", settings.default, suppress_health_check=list(HealthCheck))
 drawing = settings.get_profile("drawing")
@@ -174,3 +174,8 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         tg.draw(graphs.neuron()).save(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_negative_zero_is_shown_as_zero():
+    values = -0.0, [-0.0, 1], [-0.0] * 9, [-1] + [-0.0] * 8
+    assert [labels.numbers(x) for x in values] == [["0"], ["[0, 1]"], ["all 0"], ["-1 … 0"]]

@@ -71,16 +71,16 @@ def table(lines: Iterable[str], align: str = "CENTER") -> str:
 
 def numbers(value: Any) -> list[str]:
     """A small array whole, row by row, and a large one by its range."""
-    array = np.asarray(value, float) + 0.0  # which turns -0 into 0
+    array = np.asarray(value, float)
     if not array.size:
         return ["empty"]
     if array.size == 1:
-        return [f"{array.item():.4g}"]
+        return [f"{array.item():z.4g}"]
     rows = np.atleast_2d(array.squeeze())
     if rows.ndim == 2 and len(rows) < MOST_NUMBERS and rows.shape[1] <= MOST_NUMBERS and rows.size <= 6:
-        return ["[" + ", ".join(f"{x:.3g}" for x in row) + "]" for row in rows]
+        return ["[" + ", ".join(f"{x:z.3g}" for x in row) + "]" for row in rows]
     low, high = array.min(), array.max()
-    return ["holds NaN" if np.isnan(low) else f"all {low:.3g}" if low == high else f"{low:.2g} … {high:.2g}"]
+    return ["holds NaN" if np.isnan(low) else f"all {low:z.3g}" if low == high else f"{low:z.2g} … {high:z.2g}"]
 
 
 def counted(count: int, thing: str) -> str:

@@ -43,8 +43,10 @@ def may_repeat(index: Index) -> bool:
 def _scatter(*pieces: Array, indices: tuple[Index, ...], shape: tuple[int, ...]) -> Array:
     total = np.zeros(shape, as_is(pieces[0]).dtype)
     for piece, index in zip(pieces, indices):
-        if not may_repeat(index):
-            total[index] = piece if len(pieces) == 1 else total[index] + piece
+        if len(pieces) == 1 and not may_repeat(index):
+            total[index] = piece
+        elif not may_repeat(index):
+            total[index] += np.asarray(piece)
         elif len(index) == 1 and type(piece) is np.ndarray and piece.size > 500:  # add.at is far faster when flat
             width = total[0].size
             places = index[0].astype(np.intp).reshape(-1, 1) * width + np.arange(width)
